@@ -1,0 +1,1 @@
+"""Denoise, resample and fill the holes of point clouds in any dimension."""

@@ -1,0 +1,1 @@
+"""Chunks, halos and tasks: the only layer that schedules work."""

@@ -1,0 +1,47 @@
+"""What every reader gives and every writer takes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["measurement", "label", "direction"]
+"""How an attribute reaches a new point: interpolated, copied from the nearest row, or kept a unit vector."""
+
+BLOCK_VALUES = 1 << 21
+"""Readers cut their input into blocks of about this many coordinates."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows: `points` is (rows, columns), and each attribute has one entry a row."""
+
+    points: np.ndarray
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a cloud's rows mean. It is stored with a result, so `metadata` holds only JSON values."""
+
+    columns: tuple[str, ...]
+    dtype: Literal["float32", "float64"]
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source:
+    """An opened input, none of whose rows need have been read.
+
+    Each of `blocks`, in row order, is a small picklable call that returns a `Table` in any process that
+    sees `paths`, or a `dask.delayed` of one. `rows` may be an estimate. `cheap` says that reading a block
+    again costs no more than reading a copy of it.
+    """
+
+    schema: Schema
+    rows: int
+    blocks: Sequence[Callable[[], Table] | Any]
+    paths: tuple[str, ...] = ()
+    cheap: bool = False
