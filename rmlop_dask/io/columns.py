@@ -85,16 +85,12 @@ def _suggested(reader: Reader) -> tuple[str, ...]:
         numeric = [name for name in numeric if name not in attributes]
     elif len(numeric) in AMBIGUOUS_WIDTHS:
         positions = [str(list(head).index(name)) for name in numeric]
-        first = positions[1:4] if _counts_rows(head[numeric[0]]) else positions[:3]
+        first = positions[1:4] if numeric[0] in reader.index else positions[:3]
         raise InputError(
             f"{len(numeric)} unnamed columns are ambiguous: give --columns {','.join(first)} if the others are "
             f"attributes, or --columns {','.join(positions)} if all are coordinates"
         )
-    return tuple(numeric[1:] if len(numeric) > 3 and _counts_rows(head[numeric[0]]) else numeric)
-
-
-def _counts_rows(values: np.ndarray) -> bool:
-    return values.ndim == 1 and len(values) > 3 and values[0] in (0, 1) and bool(np.all(values[1:] == values[:-1] + 1))
+    return tuple(name for name in numeric if name not in reader.index)
 
 
 def _refuse_degrees(head: Columns, chosen: tuple[str, ...], by_value: bool) -> None:

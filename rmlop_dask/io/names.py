@@ -11,6 +11,8 @@ from rmlop_dask.io.table import Kind
 NORMAL = "normal"
 """The attribute that three columns of normals become."""
 
+COLOURS = ("red", "green", "blue")
+
 _NORMAL_PATTERNS = ("n{}", "normal{}", "normals{}", "norm{}", "{}normal")
 _INDEX = re.compile(r"|unnamed\d*|index|indexlevel\d+|idx|row|rows|rowid|rownames|rownumber|no|nr|fid|objectid|pointid")
 _MEASUREMENT = re.compile(
@@ -66,6 +68,11 @@ def attribute_names(names: Iterable[str]) -> set[str]:
     known = {name for name in names if is_label(name) or _INDEX.fullmatch(plain(name))}
     measured = {name for name in names if _MEASUREMENT.fullmatch(plain(name)) and (coloured or len(plain(name)) > 1)}
     return known | measured | set(find_normals(names) or ())
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    """Whether a column is 0, 1, 2 and so on, or the same from 1."""
+    return values.ndim == 1 and len(values) > 3 and values[0] in (0, 1) and bool(np.all(values[1:] == values[:-1] + 1))
 
 
 def kind_of(name: str, values: np.ndarray) -> Kind:

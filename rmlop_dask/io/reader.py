@@ -29,7 +29,7 @@ class Reader:
     """An opened input. `head` holds its first rows, perhaps none, and so each column's type and shape.
 
     `coordinates` and `kinds` are what the format itself says. `named` is false if the columns' names are made up.
-    `rows` is an estimate, for blocks that do not know theirs.
+    `rows` is an estimate, for blocks that do not know theirs. `index` are columns that number or group the rows.
     """
 
     head: Columns
@@ -40,6 +40,7 @@ class Reader:
     named: bool = True
     cheap: bool = False
     rows: int = 0
+    index: tuple[str, ...] = ()
 
 
 def row_ranges(rows: int, width: int, multiple: int = 1) -> Iterator[tuple[int, int]]:

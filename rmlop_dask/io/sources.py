@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from rmlop_dask.errors import InputError
-from rmlop_dask.io import arrays, zarr_arrays
+from rmlop_dask.io import arrays, frames, zarr_arrays
 from rmlop_dask.io.arrays import is_instance
 from rmlop_dask.io.columns import choose_coordinates
 from rmlop_dask.io.files import File
 from rmlop_dask.io.reader import MATRIX, Reader
 from rmlop_dask.io.selection import select
 from rmlop_dask.io.table import Source
+from rmlop_dask.io.tiles import join_tiles
 
 _READERS = {
     ".zarr": "zarr_arrays.open_zarr",
@@ -49,17 +50,21 @@ def open_source(
     LAS classes. `attributes` are further arrays with an entry for each row of the input. `labels` and `measurements`
     name attributes that are to be copied and interpolated. `key` picks an array in a container.
     """
+    files: list[File] = []
+    carried: dict[str, Any] = {}
     tiles = data if isinstance(data, list | tuple) and data else [data]
     if all(isinstance(tile, str | os.PathLike) for tile in tiles):
         files = list({file.path: file for tile in tiles for file in File.at(tile, storage_options).matches()}.values())
         reader = _open_files(files, key, columns)
+    elif is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Dataset"):
+        reader, carried = frames.open_xarray(data, key)
     else:
         reader, files = _open_object(data, key)
 
     with _naming(files[0] if files else None):
         if not reader.rows and not any(block.rows for block in reader.blocks):
             raise InputError("the input is empty: it has no rows")
-        extra = _prepare_attributes(attributes, reader)
+        extra = _prepare_attributes(carried, reader) | _prepare_attributes(attributes, reader)
         selection, schema = select(reader, extra, columns, classes, labels, measurements)
 
     blocks, start = [], 0
@@ -115,8 +120,6 @@ def _open_files(files: list[File], key: str | None, columns: object) -> Reader:
     tiles = [(file, _open_file(file, key)) for file in files]
     if len(tiles) == 1:
         return tiles[0][1]
-    from rmlop_dask.io.tiles import join_tiles
-
     coordinates = []
     for file, reader in tiles:
         with _naming(file):
@@ -128,16 +131,10 @@ def _open_object(data: Any, key: str | None) -> tuple[Reader, list[File]]:
     if is_instance(data, "zarr", "Array") or is_instance(data, "zarr", "Group"):
         file = zarr_arrays.locate(data)
         return zarr_arrays.open_node(data, key, file), [file] if file else []
-    if is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Dataset"):
-        from rmlop_dask.io.frames import open_xarray
-
-        return open_xarray(data, key), []
     if key is not None:
         raise InputError(f"key picks an array in a container, and a {type(data).__name__} has only one")
     if is_instance(data, "pandas", "DataFrame"):
-        from rmlop_dask.io.frames import open_frame
-
-        return open_frame(data), []
+        return frames.open_frame(data), []
     if is_instance(data, "dask.array", "Array"):
         return arrays.open_dask(data), []
     return (arrays.open_sparse(data) if hasattr(data, "tocsr") else arrays.open_array(data)), []
