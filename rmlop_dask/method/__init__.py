@@ -1,1 +1,2 @@
 """The mathematics: arrays in, arrays out."""
+T: dict = {}

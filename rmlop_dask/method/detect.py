@@ -1,0 +1,69 @@
+"""Finding holes (section 5): the pieces of rim that close round a gap and face it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .neighbors import closest, neighbors
+from .rims import Rim, components, facing, loops
+from .sampling import packing
+from .scales import ball_volume
+
+LARGEST_SHARE = 0.12
+"""A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
+
+
+class Gap(NamedTuple):
+    """A ball round a gap, a point of its rim, and how squarely the rim faces the centre, from 0 to 1."""
+
+    center: np.ndarray
+    radius: float
+    confidence: float
+    missing: float  # about how many points would fill it
+    shore: np.ndarray
+
+
+def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
+    """The enclosed gaps of a sample with disk radius `radius`, largest first.
+
+    The sample has already grown over every gap that chance explains, so what is left is real. An outer
+    border faces away from its centre, and a tube's end faces along the axis.
+    """
+    gaps = []
+    for piece in _facing_ends(rim) if dimension == 1 else loops(rim, radius):
+        center = piece.points.mean(0)
+        distances = np.linalg.norm(piece.points - center, axis=1)
+        confidence = float(facing(piece, center).mean())
+        closed = np.linalg.norm(piece.outward.mean(0)) < (0.45 if dimension > 1 else 0.8)
+        if len(piece.points) > dimension and confidence > 0.45 and closed:
+            size = max(float(np.mean(distances)) / radius - 0.6, 0) * packing(dimension)
+            missing = ball_volume(dimension) * size**dimension
+            gaps.append(Gap(center, float(distances.max()) + 0.5 * radius, confidence, missing, piece.points[0]))
+    return sorted(gaps, key=lambda gap: -gap.radius)
+
+
+def _facing_ends(rim: Rim) -> list[Rim]:
+    """The pairs of curve ends each of which is the nearest end that faces the other."""
+    if len(rim.points) < 2:
+        return []
+    index, distances = neighbors(rim.points, rim.points, min(8, len(rim.points)))
+    for column in range(index.shape[1]):
+        other = Rim(rim.points[index[:, column]], rim.outward[index[:, column]])
+        distances[np.minimum(facing(rim, other.points), facing(other, rim.points)) < 0.6, column] = np.inf
+    partner = np.where(np.isfinite(distances.min(1)), index[np.arange(len(index)), distances.argmin(1)], -1)
+    pairs = [[i, j] for i, j in enumerate(partner) if i < j and partner[j] == i]
+    return [Rim(rim.points[pair], rim.outward[pair]) for pair in pairs]
+
+
+def survey_radius(gap: Gap, dimension: int) -> float:
+    """How far round a gap to look for the part that it lies in."""
+    return gap.radius * (4 / LARGEST_SHARE) ** (1 / dimension)
+
+
+def share_of_part(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> float:
+    """The gap's volume, over that of the connected part of `points` on its shore."""
+    index = neighbors(points, points, 4 * dimension + 2, 2.6 * radius)[0]
+    first, column = np.nonzero(index >= 0)
+    labels = components(first, index[first, column], len(points))
+    count = int((labels == labels[closest(points, gap.shore[None])[0][0]]).sum())
+    return gap.missing / (gap.missing + count)

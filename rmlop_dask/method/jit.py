@@ -1,0 +1,25 @@
+"""numba's options, in one place. Every kernel is serial and releases the GIL: Dask is the only parallelism."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Everything in `fastmath` but the promises that no value is infinite or NaN.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the code on disk if any cache folder is writable."""
+    compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that only kernels call. It cannot allocate, and so counts no references."""
+    return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))

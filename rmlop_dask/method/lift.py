@@ -1,0 +1,126 @@
+"""The lift from the sketch to R^n: one last fit at each final place, applied to the full rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .jit import kernel
+from .neighbors import neighbors
+from .patch import Patch, chart, empty_patch, factorise, gather, regress, solve, tangents, term_count
+from .renewal import Layout, near_seeds, stand
+from .surface import Surface
+from .tree import Found, Tree, nearest, room
+from . import T
+
+_WIDEST = 8  # how many times the usual count of neighbours a fit may take
+
+
+def settle(
+    points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points, with any that overstep a border moved back to it, and the data's support for each."""
+    points, support = points.copy(), np.ones(len(points), np.float32)
+    asked = exposed.copy()
+    asked[near_seeds(points, seeds, layout, surface.frames.shape[1])[0]] = True
+    rows = np.flatnonzero(asked)
+    for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
+        foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
+        beyond = (foot.leeway < -0.01 * layout.spacing) & (support[rows] == 1)
+        rows = rows[beyond]
+        points[rows] = foot.anchors[beyond] + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
+    return points, support
+
+
+def lift(
+    surface: Surface, rest: np.ndarray, places: np.ndarray, frames: np.ndarray, backed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The full rows over the places that data back, and the expected squared error of each.
+
+    `rest` holds the columns of the surface's rows beyond the sketch. Other places keep their sketch alone.
+    """
+    sketch = places.shape[1]
+    rows, variance = np.zeros((len(places), sketch + rest.shape[1])), np.zeros(len(places))
+    rows[:, :sketch] = places
+    full = np.hstack([surface.rows, rest]) if rest.shape[1] else surface.rows
+    rows[backed], _, roughness, nearest = interpolate(surface.tree, full, places[backed], frames[backed])
+    variance[backed] = (surface.variance[nearest] + roughness) * rows.shape[1] / sketch
+    return rows, variance
+
+
+class Interpolated(NamedTuple):
+    """The manifold over each of some places."""
+
+    rows: np.ndarray
+    frames: np.ndarray  # the tangent frames, in the sketch
+    roughness: np.ndarray  # the mean squared misfit of the neighbours, in the sketch
+    nearest: np.ndarray
+
+
+def interpolate(tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray) -> Interpolated:
+    """Interpolate `rows`, whose sketches `tree` holds, over each place, straight across its frame.
+
+    Each result is a weighted sum of nearby rows, with weights from the sketch that are exact on quadrics.
+    """
+    _, dimension, sketch = frames.shape
+    count = max(int(T.get('lk',2.2) * term_count(dimension)), 6)
+    patch = empty_patch(rows.shape[1], sketch, dimension, _WIDEST * count)
+    return Interpolated(*_interpolate(tree, rows, places, frames, count, T.get('le',.1), T.get('lr',1e-3), patch, room(_WIDEST * count)))
+
+
+def nearness_weights(points: np.ndarray, places: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positive weights on each place's nearest points, for values that must stay within their range."""
+    index, distances = neighbors(points, places, min(count, len(points)))
+    weights = 1 / ((distances / (distances.max(1, keepdims=True) + 1e-300)) ** 2 + 1e-6)
+    return index, weights / weights.sum(1, keepdims=True)
+
+
+@kernel
+def _interpolate(
+    tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray, usual: int, le: float, lr: float, patch: Patch, found: Found
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    dimension, sketch = patch.frame.shape
+    lifted, turned = np.empty((len(places), rows.shape[1])), np.empty(frames.shape, np.float32)
+    roughness, first = np.empty(len(places), np.float32), np.empty(len(patch.basis))
+    origin, middle = np.zeros(rows.shape[1]), np.zeros(dimension, np.float32)
+    closest, guess2 = np.empty(len(places), np.uint32), np.inf
+    for i in range(len(places)):
+        for k in range(dimension):
+            for a in range(sketch):
+                patch.frame[k, a] = frames[i, k, a]
+        wanted, count, padded, radius, total = usual, 0, 0, 0.0, 0.0
+        while True:
+            count, radius2 = nearest(tree, places[i], wanted, guess2 * wanted / usual, found)
+            guess2, radius = radius2 * usual / wanted, np.sqrt(radius2) + 1e-150
+            for a in range(len(origin)):
+                origin[a] = places[i, a] if a < sketch else rows[found.index[0], a]
+            padded = gather(patch, rows, found, count, origin, radius)
+            chart(patch, padded)
+            for j in range(padded):  # nearly interpolating, and blind to another sheet
+                along, across = patch.radius2[j], patch.misfit2[j]
+                steep = across / (along + np.float32(0.1))
+                bell = (np.float32(1.2) - along - across) ** 2 / (along + np.float32(le))
+                patch.weights[j] = patch.basis[0, j] * bell / (np.float32(1.0) + np.float32(16.0) * steep**4)
+            total = factorise(patch, padded, lr)
+            for s in range(len(first)):
+                first[s] = s == 0
+            solve(patch.gram, first)
+            # Rows to one side, or all on one scan line, would magnify their errors: take more of them.
+            if first[0] * total < 12 or count < wanted or 2 * wanted > _WIDEST * usual:
+                break
+            wanted *= 2
+        regress(patch, padded, 0 * sketch, len(origin))
+        misfit2 = 0.0
+        for a in range(len(origin)):
+            lifted[i, a] = origin[a] + radius * patch.coefficients[a, 0]
+            for j in range(padded if a < sketch else 0):
+                misfit2 += patch.weights[j] * patch.residuals[a, j] ** 2
+        least = 0
+        for j in range(count):
+            least = j if found.distance2[j] < found.distance2[least] else least
+        closest[i] = found.index[least]
+        roughness[i] = misfit2 / total * radius * radius
+        tangents(patch.coefficients, middle, patch.frame)
+        for k in range(dimension):
+            for a in range(sketch):
+                turned[i, k, a] = patch.frame[k, a]
+    return lifted, turned, roughness, closest

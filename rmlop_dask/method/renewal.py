@@ -1,0 +1,117 @@
+"""What the forces hold fixed, worked out afresh whenever the points have moved."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .forces import Field
+from .holes import Ball, depths, hole_weights
+from .jit import kernel
+from .laplacian import laplacian, reached
+from .neighbors import Search, neighbors
+from .sampling import packing
+from .support import Footing, footing
+from .surface import Surface
+from . import T
+
+HALO = 6.0
+"""The width of a chunk's halo of Q, in spacings: two stencils of L."""
+
+
+class Layout(NamedTuple):
+    """The lengths of the output, in sketch units."""
+
+    spacing: float
+    reach: float  # h2: how far repulsion acts
+    noise: float
+
+
+class Standing(NamedTuple):
+    """A footing on the data and the fills together."""
+
+    footing: Footing
+    support: np.ndarray
+
+
+def repulsion_reach(dimension: int) -> float:
+    """h2, in disk radii of the starting sample."""
+    return T.get('h',{1: 2.0, 2: 1.65, 3: 1.5}.get(dimension, 1.35))
+
+
+def near_seeds(
+    points: np.ndarray, seeds: np.ndarray, layout: Layout, dimension: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points near the starting points of a fill, with the nearest of those and its distance."""
+    index, distances = neighbors(seeds, points[: len(points) * bool(len(seeds))], 1, 4 * packing(dimension) * layout.spacing)
+    near = np.flatnonzero(index >= 0)
+    return near, index[near, 0], distances[near, 0]
+
+
+def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout) -> Standing:
+    """Stand points on the surface. Those beside the `seeds` of a fill are free to cross the hole's rim."""
+    radius = layout.spacing * packing(surface.frames.shape[1])
+    near, seed, distance = near_seeds(points, seeds, layout, surface.frames.shape[1])
+    tested = tested.copy()
+    tested[near] = True
+    foot = footing(surface, points, tested, layout.noise, layout.spacing)
+    support = np.ones(len(points), np.float32)
+    freed = (distance < 1.6 * radius) | (distance < -foot.leeway[near])
+    near, seed, distance = near[freed], seed[freed], distance[freed]
+    support[near] = np.clip(1 + foot.leeway[near] / (0.6 * layout.spacing), 0, 1)
+    # In place of the rim's wall, a tether to the fill, which an open notch would otherwise spill out of.
+    loose = support[near] < 1
+    foot.anchors[near[support[near] == 0]] = points[near[support[near] == 0]]
+    foot.leeway[near] = np.where(loose, 1.2 * radius - distance, np.inf)
+    foot.outward[near] = (points[near] - seeds[seed]) / np.maximum(distance, 1e-300)[:, None]
+    return Standing(foot, support)
+
+
+def renew(
+    points: np.ndarray,
+    own: int,
+    surface: Surface,
+    seeds: np.ndarray,
+    balls: Sequence[Ball],
+    layout: Layout,
+    search: Search,
+) -> tuple[Field, np.ndarray]:
+    """The field on the first `own` of `points`, and which of them are near a border. The rest are a halo."""
+    dimension = surface.frames.shape[1]
+    count = min({1: 6, 2: 13, 3: 27}.get(dimension, 12 * dimension), len(points))
+    index = neighbors(points, points[:own], count, layout.reach + T.get('skin',.4) * layout.spacing, search)[0]
+    exposed = _drop_self_and_flag(points, index, layout.spacing) | (dimension > 3)
+    foot, support = stand(points[:own], exposed, surface, seeds, layout)
+    frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)
+    operator = sparse.csr_array((0, len(points)))
+    loose = np.flatnonzero(support < 1)
+    if len(loose):
+        tau[loose] = hole_weights(points[loose], support[loose], balls)
+        operator, own_frames = laplacian(points, loose, dimension, layout.spacing)
+        frames[loose] = own_frames
+        curved = ~np.array([ball.flat for ball in balls])[depths(points[loose], balls)[1]]
+        rows = np.union1d(loose, reached(operator[curved]))
+        operator = laplacian(points, rows, dimension, layout.spacing)[0]
+    return Field(foot.anchors, frames, foot.outward, foot.leeway, support, tau, index, operator), exposed
+
+
+@kernel
+def _drop_self_and_flag(points: np.ndarray, index: np.ndarray, spacing: float) -> np.ndarray:
+    """Take each point off its own list, and flag those whose neighbours lie to one side."""
+    exposed, mean = np.empty(len(index), np.bool_), np.empty(points.shape[1])
+    for i in range(len(index)):
+        count = 0
+        for n in range(index.shape[1]):
+            j, index[i, n] = index[i, n], -1
+            if j >= 0 and j != i:
+                index[i, count] = j
+                count += 1
+        offset2 = 0.0
+        for a in range(len(mean)):
+            total = 0.0
+            for n in range(count):
+                total += points[index[i, n], a] - points[i, a]
+            offset2 += total * total
+        exposed[i] = offset2 >= (0.3 * spacing * count) ** 2 or count < 3
+    return exposed

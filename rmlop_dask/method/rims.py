@@ -1,0 +1,132 @@
+"""The rims of an even sample: the points beside a gap, and the direction of the gap from each."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .jit import inner, kernel
+from .neighbors import neighbors
+from .patch import Patch, chart, empty_patch, gather, principal_frame
+from .sampling import directions
+from .tree import Found, Tree, build, room, search
+
+_GAP = 1.45  # the radius of an empty ball that a full sample cannot hold, in disk radii
+_LINK = 3.2
+
+
+class Rim(NamedTuple):
+    """Points beside a gap, and the unit tangent from each into it."""
+
+    points: np.ndarray
+    outward: np.ndarray
+
+
+def find_rim(points: np.ndarray, frames: np.ndarray, asked: np.ndarray, radius: float) -> Rim:
+    """Which of the `asked` points of a Poisson-disk sample touch an empty ball that lies along the manifold.
+
+    Algorithm 1 calls a point a border when its count of neighbours is below the median, as half of all are.
+    """
+    _, dimension, sketch = frames.shape
+    tree, order = build(points)
+    most = min(24 * 2 ** (dimension - 1), 400)
+    patch, table = empty_patch(sketch, sketch, dimension, most), directions(dimension, 0)
+    outward = _gaps(tree, points[order], points[asked], frames[asked], radius, table, most, patch, room(most))
+    open_side = outward.any(1)
+    return Rim(points[asked[open_side]], outward[open_side])
+
+
+def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """A label for each of `count` things, shared by those that the pairs connect."""
+    from scipy.sparse.csgraph import connected_components
+
+    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (count, count))
+    return connected_components(links, directed=False)[1]
+
+
+def loops(rim: Rim, radius: float) -> list[Rim]:
+    """The connected pieces of a rim. The two sides of a narrow strip, back to back, are not joined."""
+    if not len(rim.points):
+        return []
+    index, distances = neighbors(rim.points, rim.points, 12, _LINK * radius)
+    first, column = np.nonzero(index >= 0)
+    second = index[first, column]
+    towards = (rim.points[second] - rim.points[first]) / np.maximum(distances[first, column], 1e-300)[:, None]
+    apart = ((rim.outward[second] - rim.outward[first]) * towards).sum(1)
+    labels = components(first[apart < 1.1], second[apart < 1.1], len(rim.points))
+    pieces = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return [Rim(rim.points[piece], rim.outward[piece]) for piece in pieces]
+
+
+def facing(rim: Rim, targets: np.ndarray) -> np.ndarray:
+    """The cosine between each point's way into the gap and its way to its target."""
+    ways = targets - rim.points
+    return (ways * rim.outward).sum(1) / np.maximum(np.linalg.norm(ways, axis=1), 1e-300)
+
+
+@inner
+def _free_side(patch: Patch, count: int, table: np.ndarray, outward: np.ndarray) -> bool:
+    """Whether a unit ball fits beside the origin in the frame's span; `outward` gets the mean such direction."""
+    dimension, sketch = patch.frame.shape
+    direction, free = patch.spreads, False
+    for a in range(sketch):
+        outward[a] = 0.0
+    for t in range(-1, 2 if dimension == 1 else 10 * dimension):
+        length2 = 1e-30
+        for k in range(dimension):
+            direction[k] = table[t, k] if t >= 0 else 0.0
+            for j in range(count if t < 0 else 0):  # first, straight away from the neighbours
+                direction[k] -= patch.basis[1 + k, j]
+            length2 += direction[k] ** 2
+        empty = True
+        for j in range(count):
+            along = 0.0
+            for k in range(dimension):
+                along += patch.basis[1 + k, j] * direction[k]
+            # The ball is flattened across the frame, to follow a manifold that bends.
+            if patch.radius2[j] + 0.4 * patch.misfit2[j] - 2.2 * along / np.sqrt(length2) + 0.21 < 0:
+                empty = False
+                break
+        if empty and length2 > 1e-20:
+            free = True
+            for k in range(dimension):
+                for a in range(sketch):
+                    outward[a] += direction[k] / np.sqrt(length2) * patch.frame[k, a]
+    return free
+
+
+@kernel
+def _gaps(
+    tree: Tree,
+    points: np.ndarray,
+    centers: np.ndarray,
+    frames: np.ndarray,
+    radius: float,
+    table: np.ndarray,
+    most: int,
+    patch: Patch,
+    found: Found,
+) -> np.ndarray:
+    dimension, sketch = patch.frame.shape
+    outward, spare = np.zeros((len(centers), sketch)), np.empty(sketch)
+    for i in range(len(centers)):
+        count = search(tree, centers[i], most, (2.2 * _GAP * radius) ** 2, found)
+        padded = gather(patch, points, found, count, centers[i], _GAP * radius)
+        for k in range(dimension):
+            for a in range(sketch):
+                patch.frame[k, a] = frames[i, k, a]
+        chart(patch, padded)
+        if not _free_side(patch, count, table, outward[i]):
+            continue
+        # Beyond a sharp edge a face's own plane is empty too, but not the plane that both faces share.
+        for j in range(padded):
+            patch.weights[j] = patch.basis[0, j]
+        principal_frame(patch, padded)
+        chart(patch, padded)
+        real = count <= 2 * dimension or _free_side(patch, count, table, spare)
+        length2 = 1e-30
+        for a in range(sketch):
+            length2 += outward[i, a] ** 2
+        for a in range(sketch):
+            outward[i, a] *= real / np.sqrt(length2)
+    return outward

@@ -1,0 +1,122 @@
+"""The starting Q: a Poisson-disk sample of the surface, whose density does not follow the input's."""
+
+import functools
+
+import numpy as np
+
+from .jit import kernel
+from .support import footing
+from .surface import Surface
+from .tree import Found, Tree, build, query, room, search
+
+_TRIES = {1: 2, 2: 10, 3: 24}
+_MOST_ROUNDS = 400
+
+
+def packing(dimension: int) -> float:
+    """The disk radius of such a sample, in spacings: the side of the cell that each point has to itself."""
+    return {1: 0.75, 2: 0.8, 3: 0.88}.get(dimension, 0.72 + 0.06 * dimension)
+
+
+@functools.lru_cache(maxsize=8)
+def directions(dimension: int, seed: int) -> np.ndarray:
+    """Unit vectors, any run of which is spread over the sphere."""
+    rng, count = np.random.default_rng(seed), 1024
+    if dimension == 1:
+        return np.resize([1.0, -1.0], (count, 1))
+    if dimension == 2:
+        angles = rng.uniform(0, 2 * np.pi) + np.arange(count) * np.pi * (3 - np.sqrt(5))
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    vectors = rng.normal(size=(count, dimension))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def thin(points: np.ndarray, radius: float) -> np.ndarray:
+    """Rows no two of which are within `radius`, and one of which is that near every other row."""
+    tree, order = build(points)
+    return order[_thin(tree, points.take(order, axis=0), radius, room(len(points)))]
+
+
+def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points at least about `radius` apart that leave no room for another, and the surface's nearest to each.
+
+    The sample starts from the surface's own points, then grows into every gap that data back.
+    """
+    dimension = surface.frames.shape[1]
+    spacing, tries = radius / packing(dimension), _TRIES.get(dimension, 48)
+    nearest = _thin(surface.tree, surface.rows, radius, room(len(surface.rows))).astype(np.int32)
+    points = surface.rows.take(nearest, axis=0)
+    active, table, found = np.arange(len(points)), directions(dimension, seed), room(30 * dimension)
+    for _ in range(_MOST_ROUNDS):
+        if not len(active):
+            break
+        tree = build(points)[0]
+        offers = _offer(tree, points, active, surface.frames[nearest[active]], radius, table, tries, found)
+        stand = footing(surface, offers, np.ones(len(offers), bool), noise, spacing)
+        good = np.flatnonzero(stand.leeway > 0)
+        good = good[query(tree, stand.anchors[good], 1, 0.92 * radius, found)[0][:, 0] < 0]
+        good = good[thin(stand.anchors[good], radius)]
+        active = np.arange(len(points), len(points) + len(good))
+        points, nearest = np.concatenate([points, stand.anchors[good]]), np.append(nearest, stand.nearest[good])
+    return points, nearest
+
+
+def evenly(available: int, wanted: int) -> np.ndarray:
+    """`wanted` of `available` places, at equal steps: along a tree's order, that is evenly in space."""
+    return (2 * np.arange(wanted) + 1) * available // max(2 * wanted, 1)
+
+
+@kernel
+def _thin(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.ndarray:
+    blocked, kept, count = np.zeros(len(points), np.bool_), np.empty(len(points), np.int64), 0
+    for i in range(len(points)):
+        if not blocked[i]:
+            kept[count] = i
+            count += 1
+            for j in range(search(tree, points[i], len(points) + 1, radius * radius, found)):
+                blocked[found.index[j]] = True
+    return kept[:count]
+
+
+@kernel
+def _offer(
+    tree: Tree,
+    points: np.ndarray,
+    active: np.ndarray,
+    frames: np.ndarray,
+    radius: float,
+    table: np.ndarray,
+    tries: int,
+    found: Found,
+) -> np.ndarray:
+    """Free places in the tangent planes of the active points, a little over `radius` from them."""
+    _, dimension, sketch = frames.shape
+    offers, made = np.empty((len(active) * 2 * dimension + 1, sketch)), 0
+    near, distance2 = np.empty((sketch, 32 * dimension), np.float32), np.empty(32 * dimension, np.float32)
+    step = np.empty(sketch, np.float32)
+    for n in range(len(active)):
+        here, first = points[active[n]], made
+        count = search(tree, here, 30 * dimension, (2.2 * radius) ** 2, found)
+        for a in range(sketch):
+            for j in range(count):
+                near[a, j] = (tree.axes[a, found.index[j]] - here[a]) / radius
+        for t in range(tries):
+            turn = (active[n] * 37 + t) % len(table)
+            length = 1.02 + 0.2 * ((turn * 0.7548777) % 1)
+            for j in range(count):
+                distance2[j] = 0.0
+            for a in range(sketch):
+                along = 0.0
+                for k in range(dimension):
+                    along += frames[n, k, a] * table[turn, k]
+                step[a] = along * length
+                for j in range(count):
+                    distance2[j] += (near[a, j] - step[a]) ** 2
+            crowd = 0
+            for j in range(count):
+                crowd += distance2[j] < 1.0
+            if crowd == 0 and made - first < 2 * dimension:
+                for a in range(sketch):
+                    near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]
+                count, made = count + 1, made + 1
+    return offers[:made]

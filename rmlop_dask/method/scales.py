@@ -1,0 +1,119 @@
+"""The intrinsic dimension, noise level and support size, read from a few neighbourhoods of the data."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .jit import kernel
+from .patch import Patch, chart, empty_patch, fit, gather, principal_frame, reweigh, set_window, term_count
+from .tree import Found, room
+
+PROBES = 128
+PROBE_NEIGHBORS = 1024
+NOISE_RADII = 5.5
+"""A patch's radius is at least this many times the noise: a smaller one sees a ball, not a sheet."""
+
+_CLEAR_GAP = 3.7
+
+
+class Scales(NamedTuple):
+    """What is true of the whole cloud. Lengths are in sketch units."""
+
+    dimension: int
+    noise: float  # standard deviation in one direction
+    radius: float  # the typical radius of the smallest patch: h1, Eq. 4
+    manifold: bool  # whether neighbourhoods are flat at any scale
+    adaptive: bool  # whether patches widen beyond `radius` where the data allow
+
+
+def fewest_neighbors(dimension: int) -> int:
+    """How many rows the smallest patch holds."""
+    return max(math.ceil(2.6 * term_count(dimension)), 7)
+
+
+def ball_volume(dimension: int) -> float:
+    """The volume of the unit ball."""
+    return math.pi ** (dimension / 2) / math.gamma(dimension / 2 + 1)
+
+
+def estimate_scales(around: np.ndarray, dimension: int | None, noise: float | None, given_radius: float | None) -> Scales:
+    """Estimate what is not given. `around` is (probes, neighbours, sketch): offsets, nearest first."""
+    found, manifold = _dimension(around)
+    dimension = dimension or found
+    probes, most, sketch = around.shape
+    first = min(fewest_neighbors(dimension), most)
+    patch, everyone = empty_patch(sketch, sketch, dimension, most), room(most)
+    everyone.index[:most] = np.arange(most)
+    trials: list[tuple[float, float]] = []
+    for count in (first << level for level in range((most // first).bit_length())):
+        misfit2, radius, filled = np.median(_probe_fits(around, count, patch, everyone), axis=0)
+        level = math.sqrt(misfit2 / max(sketch - dimension, 1)) if noise is None else noise
+        if filled > 0.04 or 2 * count > most // 4:  # a piece of one scan line says nothing of the sheet
+            trials.append((level, float(radius)))
+            if radius >= NOISE_RADII * level:
+                break
+    level, radius = min(trials, key=lambda trial: trial[0] / trial[1] if trial[1] else 0)
+    return Scales(dimension, float(level), given_radius or radius, manifold, given_radius is None)
+
+
+def _dimension(around: np.ndarray) -> tuple[int, bool]:
+    """The first clear gap in the local spectra, going from small neighbourhoods to large."""
+    _, most, sketch = around.shape
+    counts = [count for count in (6, 16, 32, 64, 128, 256, 512, 1024) if count <= most] or [most]
+    spectra = np.array([_spectrum(around[:, :count]) for count in counts])
+    gaps = spectra[:, :-1] / np.maximum(spectra[:, 1:], 1e-9)
+    # A few rows span few directions, and a direction with little variance is a bend or noise.
+    gaps[(5 * np.arange(1, sketch) > np.array(counts)[:, None]) | (spectra[:, :-1] < 0.1)] = 0
+    clear = np.flatnonzero(gaps.max(1, initial=0) >= np.where(np.array(counts) < 16, 1.5, 1) * _CLEAR_GAP)
+    if len(clear):
+        first = int(clear[0])
+        dimension = int(np.argmax(gaps[first] >= _CLEAR_GAP)) + 1
+        # Scan lines are curves up close, and a little further out an even, flat sheet.
+        for level in range(first + 1, len(counts)):
+            wider = spectra[level]
+            if counts[level] <= min(128, most // 4) and dimension < sketch and wider[dimension] > 0.35:
+                if dimension + 1 < sketch and gaps[level, dimension] > 8:
+                    return dimension + 1, True
+        return dimension, True
+    if sketch <= 8 and spectra[-1, -1] > 0.15 and spectra[len(counts) // 2, -1] > 0.45:
+        return sketch, True
+    gaps[0] *= len(counts) == 1
+    likely = np.argwhere(gaps >= max(0.75 * gaps.max(initial=0), 1.9))
+    if len(likely):
+        level, last = likely[likely[:, 1].argmax()]
+        if spectra[level, last + 1 :].sum() < 0.3 * spectra[level].sum():
+            return int(last) + 1, True
+    return int(np.clip((spectra[len(counts) // 2] > 0.3).sum(), 1, 6)), sketch <= 3
+
+
+def _spectrum(around: np.ndarray) -> np.ndarray:
+    """The median over the probes of each principal variance, as a share of the first."""
+    centred = around - around.mean(1, keepdims=True)
+    variances = np.linalg.eigvalsh(centred.transpose(0, 2, 1) @ centred)[:, ::-1]
+    return np.median(np.maximum(variances, 0) / np.maximum(variances[:, :1], 1e-300), axis=0)
+
+
+@kernel
+def _probe_fits(around: np.ndarray, count: int, patch: Patch, everyone: Found) -> np.ndarray:
+    """For each probe, a quadric on `count` rows: its misfit², its radius, and how round its footprint is."""
+    results = np.empty((len(around), 3))
+    for i in range(len(around)):
+        radius2 = 1e-300
+        for a in range(around.shape[2]):
+            radius2 += around[i, count - 1, a] ** 2
+        padded = gather(patch, around[i], everyone, count, around[i, 0], np.sqrt(radius2))
+        for j in range(padded):
+            patch.weights[j] = patch.basis[0, j]
+        principal_frame(patch, padded)
+        chart(patch, padded)
+        reach2 = 1e-12
+        for j in range(count):
+            reach2 = max(reach2, patch.radius2[j])
+        set_window(patch, padded, 1.5 * reach2)
+        reweigh(patch, padded, np.inf)
+        misfit2, effective = fit(patch, padded)
+        results[i, 0] = misfit2 * radius2 / max(1 - len(patch.basis) / effective, 0.2)
+        results[i, 1] = np.sqrt(reach2 * radius2)
+        results[i, 2] = patch.spreads[len(patch.frame) - 1] / (patch.spreads[0] + 1e-30)
+    return results

@@ -1,0 +1,134 @@
+"""The random sketch (Remark 2.1), and the directions that hold only noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_SKETCH = 32
+_PLAIN = 8  # up to this many columns, the rows are their own sketch
+_MAX_RANK = 256
+_KEPT_VARIANCE = 0.997
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A change of coordinates whose first `size` columns are the sketch.
+
+    The columns after them complete the row: either further principal coordinates, when all directions
+    beyond `basis` hold only noise, or (`whole`) the row's n-dimensional remainder.
+    """
+
+    center: np.ndarray
+    unit: float
+    basis: np.ndarray  # (rank, n), orthonormal; empty when the rows are their own sketch
+    size: int
+    whole: bool
+
+    @property
+    def width(self) -> int:
+        """The number of columns of an encoded row."""
+        return len(self.basis) + self.whole * len(self.center)
+
+    def encode(self, points: np.ndarray) -> np.ndarray:
+        """The rows in the new coordinates."""
+        rows = (points - self.center) * (1 / self.unit)
+        if not len(self.basis):
+            return rows
+        head = product(rows, self.basis.T)
+        return np.hstack([head, rows - product(head, self.basis)]) if self.whole else head
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """Only the sketch of the rows."""
+        rows = (points - self.center) * (1 / self.unit)
+        return product(rows, self.basis[: self.size].T) if len(self.basis) else rows
+
+    def remainder(self, points: np.ndarray) -> np.ndarray:
+        """The distance of each row from the sketch's span, in sketch units."""
+        return np.linalg.norm((points - self.decode(self.project(points))) / self.unit, axis=1)
+
+    def direction(self, rows: np.ndarray) -> np.ndarray:
+        """Encoded vectors, or only their sketches, as vectors of R^n."""
+        rank = min(len(self.basis), rows.shape[1])
+        if not rank:
+            return rows
+        vectors = rows[:, :rank] @ self.basis[:rank]
+        return vectors + rows[:, rank:] if rows.shape[1] > rank else vectors
+
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        return self.direction(rows) * self.unit + self.center
+
+
+def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows @ matrix, in tiles of one shape, so that a row's bits do not depend on the rows beside it."""
+    tile = 192
+    padded = np.zeros((-(-len(rows) // tile) * tile, rows.shape[1]))
+    padded[: len(rows)] = rows
+    return (padded.reshape(-1, tile, rows.shape[1]) @ matrix).reshape(-1, matrix.shape[1])[: len(rows)]
+
+
+def fit_sketch(sample: np.ndarray, seed: int, size: int | None = None, rank: int | None = None, least: int = 0) -> Sketch:
+    """Choose the sketch from a sample of the rows.
+
+    The paper's S is the range of PᵀG for a Gaussian G. Here P is centred first, the range is sharpened by
+    power iterations and turned onto its principal axes, and the sketch takes as many of them as keep lengths.
+    `rank` is the number of directions that the output keeps; by default, all that rise above the noise.
+    `least` is an intrinsic dimension that both must leave room for.
+    """
+    count, columns = sample.shape
+    center = np.median(sample[:1001].astype(np.float64), axis=0)
+    unit = 2.0 ** np.ceil(np.log2(np.abs(sample[:1001] - center).max() or 1.0))
+    if columns <= _PLAIN and min(size or columns, rank or columns) >= columns:
+        return Sketch(center, unit, np.zeros((0, columns)), columns, True)
+    center = sample.mean(0, dtype=np.float64)
+    rows = (sample - center) / unit
+    variances, axes = _principal_axes(rows, max(_MAX_RANK, rank or 0, size or 0), np.random.default_rng(seed))
+    signal, floor = _signal_rank(variances, float(np.vdot(rows, rows)) / count, count, columns)
+    if rank is None:
+        # Two spare directions let the sketch see the noise.
+        rank = min(max(signal + 2, least + 2, size or 0), columns) if signal and _only_noise(rows, axes[:signal]) else columns
+    if size is None:
+        energy = np.cumsum(np.maximum(variances[:rank] - (floor if rank < columns else 0), 0))
+        size = min(max(int(np.searchsorted(energy, _KEPT_VARIANCE * energy[-1])) + 3, least + 2), MAX_SKETCH)
+    size = min(size, rank, len(axes))
+    if rank <= len(axes) and (rank < columns or len(axes) == columns):
+        return Sketch(center, unit, axes[:rank], size, False)
+    return Sketch(center, unit, axes[:size], size, True)
+
+
+def _principal_axes(rows: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    count, columns = rows.shape
+    most = min(most, columns, count)
+    if columns <= 6 * most:  # one pass for the covariance costs less than the passes of the iteration
+        covariance = rows.T @ rows
+        apply = covariance.__matmul__
+    else:
+
+        def apply(vectors: np.ndarray) -> np.ndarray:
+            return rows.T @ (rows @ vectors)
+
+    span = rng.normal(size=(columns, most))
+    for _ in range(1 if most == columns else 3):
+        span = np.linalg.qr(apply(span))[0]
+    variances, turn = np.linalg.eigh(span.T @ apply(span) / count)
+    return np.maximum(variances[::-1], 0), np.ascontiguousarray((span @ turn[:, ::-1]).T)
+
+
+def _signal_rank(variances: np.ndarray, total: float, count: int, columns: int) -> tuple[int, float]:
+    """How many variances stand above the Marchenko-Pastur edge of the rest, and the rest's level; or 0."""
+    ranks = np.arange(1, min(len(variances), columns - 7, count // 2))
+    level = np.maximum(total - np.cumsum(variances)[ranks - 1], 0) / (columns - ranks) * count / (count - ranks)
+    edge = 1.01 * level * (1 + np.sqrt((columns - ranks) / count)) ** 2 + 1e-14 * total
+    flat = np.flatnonzero(variances[ranks] <= edge)
+    return (int(ranks[flat[0]]), float(level[flat[0]])) if len(flat) else (0, 0.0)
+
+
+def _only_noise(rows: np.ndarray, axes: np.ndarray) -> bool:
+    """Whether what `axes` leave is unrelated between neighbours, as noise is and geometry is not."""
+    rows = rows[:2000]
+    head = rows @ axes.T
+    rest, norms = rows - head @ axes, (head**2).sum(1)
+    distances = norms - 2 * head[:300] @ head.T
+    np.fill_diagonal(distances, np.inf)
+    shared = (rest[:300] * rest[distances.argmin(1)]).sum(1)
+    return bool(shared.mean() <= 0.1 * (rest**2).sum(1).mean() + 1e-14 * norms.mean())

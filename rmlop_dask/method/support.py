@@ -1,0 +1,122 @@
+"""Where data back the manifold: everywhere but inside an empty ball too large for chance to have left."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .jit import inner, kernel
+from .lanes import add_scaled, dot, scale
+from .patch import Patch, chart, empty_patch, gather
+from .scales import ball_volume
+from .surface import Surface
+from .tree import Found, room, search
+from . import T
+
+_MOST_NEIGHBORS = 400
+
+
+class Footing(NamedTuple):
+    """How each of some points stands on a surface."""
+
+    nearest: np.ndarray  # the surface's nearest point
+    anchors: np.ndarray  # the foot on that point's tangent plane
+    outward: np.ndarray  # the unit tangent towards the nearest border, or zero
+    leeway: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
+
+
+def empty_ball_rows(dimension: int) -> int:
+    """How many rows an empty ball would have held, for it to be a gap in the manifold and not in the sample."""
+    return 6 * 2 ** min(dimension, 6) + 2 * (dimension == 1)
+
+
+def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
+    """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
+    _, dimension, sketch = surface.frames.shape
+    ball = (empty_ball_rows(dimension) / ball_volume(dimension)) ** (1 / dimension)
+    patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
+    return Footing(*_footing(surface, points, tested, noise, T.get('in',.25) * spacing, T.get('z',.35), ball, patch, room(_MOST_NEIGHBORS)))
+
+
+@kernel
+def _footing(
+    surface: Surface,
+    points: np.ndarray,
+    tested: np.ndarray,
+    noise: float,
+    margin: float,
+    z: float,
+    ball: float,
+    patch: Patch,
+    found: Found,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    dimension, sketch = patch.frame.shape
+    nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
+    anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
+    for i in range(len(points)):
+        search(surface.tree, points[i], min(len(points), 1), np.inf, found)
+        near = found.index[0]
+        nearest[i], leeway[i] = near, np.inf
+        for a in range(sketch):
+            anchors[i, a] = surface.rows[near, a]
+        for k in range(dimension):
+            along = 0.0
+            for a in range(sketch):
+                patch.frame[k, a] = surface.frames[near, k, a]
+                along += (points[i, a] - surface.rows[near, a]) * patch.frame[k, a]
+            for a in range(sketch):
+                anchors[i, a] += along * patch.frame[k, a]
+        if not tested[i]:
+            continue
+        spacing = surface.spacing[near]
+        radius = max(ball * spacing, 4 * noise)
+        reach2 = max(radius * radius, 1.2 * found.distance2[0])
+        count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, reach2, found)
+        padded = gather(patch, surface.rows, found, count, anchors[i], radius)
+        chart(patch, padded)
+        ahead, middle = _roll_ball(patch, count, padded)
+        # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
+        crowd = (4.4 * noise / spacing) ** dimension / 4.4
+        overshoot = noise * min(max(0.55 * np.log(crowd + 1e-9) + z, 0.0), 3.5)
+        inset = overshoot + max(margin - 0.4 * spacing, 0.0)
+        if ahead < 0.6:
+            # A part narrower than its insets closes up to its middle line.
+            leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
+            for k in range(dimension):
+                for a in range(sketch):
+                    outward[i, a] += patch.spreads[k] * patch.frame[k, a]
+    return nearest, anchors, outward, leeway
+
+
+@inner
+def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
+    """Bring an empty unit ball as near the origin as the rows allow, from the tangent direction that is best.
+
+    Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`.
+    """
+    dimension, direction, along = len(patch.frame), patch.mean, patch.weighted
+    for k in range(dimension):
+        direction[k] = -dot(patch.basis[1 + k], patch.basis[0], padded)
+    best, middle = np.inf, 0.0
+    for attempt in range(7):
+        length2 = 1e-30
+        for k in range(dimension):
+            length2 += direction[k] ** 2
+        scale(along, patch.basis[0], 0.0, padded)
+        for k in range(dimension):
+            direction[k] /= np.sqrt(length2)
+            add_scaled(along, patch.basis[1 + k], direction[k], padded)
+        ahead, blocker = np.float32(-1e9), 0
+        for j in range(count):
+            # The ball's cap as a paraboloid, which goes on for rows beside it.
+            reached = along[j] - np.float32(0.55) * (patch.radius2[j] + patch.misfit2[j] - along[j] * along[j])
+            blocker = j if reached > ahead else blocker
+            ahead = max(ahead, reached)
+        if ahead < best:
+            best, middle = ahead, dot(along, patch.basis[0], padded) / max(count, 1)
+            for k in range(dimension):
+                patch.spreads[k] = direction[k]
+        if best > 0.45 and attempt > 0:
+            return np.inf, 0.0
+        for k in range(dimension):
+            direction[k] -= 0.9 * 0.7**attempt * (patch.basis[1 + k, blocker] - along[blocker] * direction[k])
+    return best, middle
