@@ -1,0 +1,182 @@
+"""A run, stage by stage. The coordinator holds things that grow with chunks and holes, never with points."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..io.scratch import Scratch
+from ..io.store import Columns
+from ..io.table import Source
+from ..method.detect import Gap
+from ..method.holes import Ball
+from ..method.neighbors import Search
+from ..method.renewal import Layout, repulsion_reach
+from ..method.sampling import packing
+from ..method.scales import Scales
+from ..method.sketch import Sketch
+from ..params import Fill, Hole, Settings
+from .drafting import Auto, detect, make_draft, start
+from .finishing import finish
+from .fitting import Sheet, find_scales, fit_surfaces
+from .runner import Runner, one_blas_thread
+from .shuffle import Chunk, shuffle
+from .stepping import Step, assemble, descend
+from .survey import Census, Design, center_on_rows, survey
+
+logger = logging.getLogger(__name__)
+
+
+class Learned(NamedTuple):
+    """What the stages before Q know of the input."""
+
+    census: Census
+    design: Design
+    holes: list[Hole]
+    balls: list[Ball]
+    chunks: list[Chunk]
+    scales: Scales
+    n_points: int
+    search: Search
+    sheets: list[Sheet]
+
+
+def run(
+    runner: Runner,
+    scratch: Scratch,
+    source: Source,
+    holes: list[Hole] | None,
+    settings: Settings,
+    columns: Columns,
+    callback: Callable[[Step], object] | None = None,
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Repair `source` into `columns`; `holes` of None are to be found. Return the summary and the model's arrays."""
+    with one_blas_thread():
+        learned = learn(runner, scratch, source, holes or [], settings)
+        sketch, scales, n_points = learned.design.sketch, learned.scales, learned.n_points
+        wanted = (
+            Auto(_in_sketch(settings.max_hole_radius, sketch), settings.fill == "flat")
+            if holes is None
+            else learned.balls
+        )
+        begun = start(
+            runner, scratch, [sheet.volume for sheet in learned.sheets], scales, n_points, wanted, settings.seed
+        )
+        points = assemble(runner, scratch, begun, n_points)
+
+        drafted = begun.draft.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
+        spacing = begun.draft.spacing * float(drafted / n_points) ** (1 / scales.dimension)
+        reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
+        layout = Layout(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.noise)
+        points, status = descend(runner, scratch, points, layout, learned.search, settings, callback)
+        filled = finish(runner, scratch, points, begun.fills, layout, scales.dimension, sketch, source.schema, columns)
+
+        statuses = {b.number: s for fill in begun.fills for b, s in zip(fill.balls, fill.statuses, strict=True)}
+        statuses |= {
+            number: "nothing missing" for number, s in statuses.items() if s == "filled" and number not in filled
+        }
+        marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
+        left = _as_holes(begun.left, sketch, settings.fill, "left open")
+    summary = {
+        "status": status,
+        "settings": asdict(settings) | {"holes": "auto" if holes is None else "given"},
+        "counts": _counts(learned) | {"output": n_points, "filled": sum(filled.values())},
+        "estimates": _estimates(learned, layout),
+        "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
+        "left_open": [hole.to_json() for hole in left],
+        "history": [step._asdict() for step in points.history],
+        "schema": asdict(source.schema),
+        "seconds": runner.seconds,
+    }
+    logger.info("estimates: %s", summary["estimates"])
+    model = {"center": sketch.center, "basis": sketch.basis[: sketch.size], "unit": np.array([sketch.unit])}
+    return summary, model | {"chunk_counts": points.counts, "chunk_boxes": points.boxes}
+
+
+def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -> tuple[list[Hole], list[Hole]]:
+    """The holes that `run` would fill unasked, and the gaps that it would leave open."""
+    with one_blas_thread():
+        learned = learn(runner, scratch, source, [], settings)
+        sketch, scales = learned.design.sketch, learned.scales
+        if not scales.manifold:
+            return [], []
+        volume = sum(sheet.volume for sheet in learned.sheets)
+        radius = packing(scales.dimension) * (volume / learned.n_points) ** (1 / scales.dimension)
+        draft = make_draft(runner, scratch, "draft", len(learned.chunks), scales, radius, settings.seed)
+        found, left = detect(runner, scratch, draft, _in_sketch(settings.max_hole_radius, sketch))
+        return _as_holes(found, sketch, settings.fill, "found"), _as_holes(left, sketch, settings.fill, "left open")
+
+
+def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
+    """Bring P into chunks, and fit each chunk's surface."""
+    runner.check_workers(scratch, source.paths)
+    censuses, blocks, design = survey(runner, scratch, source, settings)
+    holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
+    given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
+    centers = sketch.project(given)
+    balls = [Ball(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
+    chunks = shuffle(runner, scratch, blocks, design, settings.seed, centers)
+    scales = find_scales(runner, scratch, chunks, sketch, settings)
+    beyond = np.maximum(sketch.remainder(given) - 1.5 * design.remainder, 0)
+    for ball, gap in zip(balls, np.hypot(np.min([chunk.gaps for chunk in chunks], axis=0), beyond), strict=True):
+        if gap > 2 * (ball.radius + scales.radius):
+            raise InputError(
+                f"hole {ball.number} is far from all data: its radius is {ball.radius * sketch.unit:.4g}, "
+                f"and the nearest point is {gap * sketch.unit:.4g} from its center"
+            )
+    n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
+    search = choose_search(settings.neighbors, scales.dimension, n_points / len(chunks))
+    sheets = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
+    census = Census(*map(sum, zip(*censuses, strict=True)))
+    return Learned(census, design, holes, balls, chunks, scales, n_points, search, sheets)
+
+
+def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
+    """A k-d tree slows with the intrinsic dimension, and NN-descent does not, but costs far more to start."""
+    if asked == "auto":
+        return "approximate" if dimension >= 12 and chunk_size >= 50_000 else "exact"
+    return "approximate" if asked == "approximate" else "exact"
+
+
+def _in_sketch(length: float | None, sketch: Sketch) -> float | None:
+    return None if length is None else length / sketch.unit
+
+
+def _as_holes(gaps: list[Gap], sketch: Sketch, fill: Fill, status: str) -> list[Hole]:
+    return [
+        Hole(sketch.decode(g.center[None])[0], g.radius * sketch.unit, fill, None, g.confidence, status) for g in gaps
+    ]
+
+
+def _counts(learned: Learned) -> dict[str, int]:
+    census, used = learned.census, sum(chunk.rows for chunk in learned.chunks)
+    thinned = learned.design.last_key < 2**64 - 2
+    unused = census.rows - census.blank - census.partial - used
+    return {
+        "input": census.rows,
+        "blank": census.blank,
+        "partly_missing": census.partial,
+        "repeated": 0 if thinned else unused,
+        "thinned": unused if thinned else 0,
+        "outliers": used - sum(sheet.rows for sheet in learned.sheets),
+    }
+
+
+def _estimates(learned: Learned, layout: Layout) -> dict[str, Any]:
+    sketch, scales = learned.design.sketch, learned.scales
+    return {
+        "dimension": scales.dimension,
+        "manifold": scales.manifold,
+        "noise": scales.noise * sketch.unit,
+        "spacing": layout.spacing * sketch.unit,
+        "attraction_radius": scales.radius * sketch.unit,
+        "repulsion_radius": layout.reach * sketch.unit,
+        "sketch_size": sketch.size,
+        "rank": len(sketch.center) if sketch.whole else len(sketch.basis),
+        "neighbors": learned.search,
+        "chunks": len(learned.chunks),
+        "halo_share": sum(sheet.halo for sheet in learned.sheets) / sum(chunk.rows for chunk in learned.chunks),
+    }

@@ -1,0 +1,228 @@
+"""The starting Q: sample each surface, find and fill the holes, and settle on the radius that gives `n_points`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..io.scratch import Record, Scratch
+from ..method.detect import LARGEST_SHARE, Gap, find_gaps, share_of_part, survey_radius
+from ..method.fill import MOST_FILL, RING, fill_hole
+from ..method.holes import Ball
+from ..method.neighbors import closest, neighbors
+from ..method.partition import bounds
+from ..method.rims import Rim, components, find_rim
+from ..method.sampling import packing, sample
+from ..method.scales import Scales, ball_volume
+from .fitting import load_surface
+from .halos import adjacent, in_balls, near_box, within
+from .runner import Runner
+from .shuffle import join, take
+from ..method import T
+
+_AIM, _MOST = 1.045, 1.11  # a draft has a few points too many, which are dropped evenly
+_ROUNDS = 14
+
+
+class Draft(NamedTuple):
+    """A Poisson-disk sample, in the records `name/c`."""
+
+    name: str
+    radius: float
+    dimension: int
+    counts: np.ndarray
+    boxes: np.ndarray
+
+    @property
+    def spacing(self) -> float:
+        """The side of the cell that each point has to itself."""
+        return self.radius / packing(self.dimension)
+
+
+class Fill(NamedTuple):
+    """The new points of some overlapping holes, in the record `name`."""
+
+    name: str
+    balls: list[Ball]
+    statuses: list[str]
+    counts: dict[int, int]  # by the chunk that takes them
+
+
+class Auto(NamedTuple):
+    """How to find holes: the largest radius to fill, if one is given, and whether fills are flat."""
+
+    largest: float | None
+    flat: bool
+
+
+class Start(NamedTuple):
+    """The starting Q, with the gaps that were found: first those that became holes, then those left open."""
+
+    draft: Draft
+    fills: list[Fill]
+    found: list[Gap]
+    left: list[Gap]
+
+
+def start(
+    runner: Runner,
+    scratch: Scratch,
+    volumes: Sequence[float],
+    scales: Scales,
+    n_points: int,
+    holes: list[Ball] | Auto,
+    seed: int,
+) -> Start:
+    """A draft and fills that together have `n_points` or slightly more."""
+    dimension = scales.dimension
+    balls = [] if isinstance(holes, Auto) else holes
+    found: list[Gap] = []
+    left: list[Gap] = []
+    missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
+    radius = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
+    filled = missing / sum(volumes)
+    for attempt in range(_ROUNDS):
+        draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)
+        backed, slack = int(draft.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
+        if 0.96 * n_points <= backed * (1 + filled) <= 1.03 * slack * _MOST * n_points + 2:
+            if isinstance(holes, Auto):
+                found, left = detect(runner, scratch, draft, holes.largest) if scales.manifold else ([], [])
+                holes = balls = [Ball(i, gap.center, gap.radius, holes.flat) for i, gap in enumerate(found)]
+            fills = _fill(runner, scratch, draft, balls, seed)
+            total = backed + sum(sum(fill.counts.values()) for fill in fills)
+            if n_points <= total <= slack * _MOST * n_points + 2:
+                return Start(draft, fills, found, left)
+            filled = total / backed - 1
+        scratch.drop(draft.name)
+        wanted = (_AIM + 0.01 * attempt) * n_points + 0.5
+        radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / dimension)
+    raise InputError(f"the shape has no room for {n_points:,} distinct points")
+
+
+def make_draft(
+    runner: Runner, scratch: Scratch, name: str, chunks: int, scales: Scales, radius: float, seed: int
+) -> Draft:
+    """Sample every chunk's surface."""
+    task = partial(_sample, scratch, name, radius, scales.noise, seed)
+    counts, boxes = zip(*runner.map("sample", task, [(chunk,) for chunk in range(chunks)]), strict=True)
+    return Draft(name, radius, scales.dimension, np.array(counts), np.array(boxes))
+
+
+def detect(runner: Runner, scratch: Scratch, draft: Draft, largest: float | None) -> tuple[list[Gap], list[Gap]]:
+    """The enclosed gaps of a draft: those to fill, and those too large beside their part, or above `largest`."""
+    reach, chunks = 3.5 * draft.radius, len(draft.counts)
+    task = partial(_rim, scratch, draft.name, draft.radius, reach)
+    runner.map("holes", task, list(enumerate(adjacent(draft.boxes, reach))))
+    gaps = runner.call("holes", _gaps, scratch, draft.name, chunks, draft.radius, draft.dimension)
+    if largest is not None:
+        small = [gap.radius <= largest for gap in gaps]
+    else:
+        most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL)
+        asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
+        items = [
+            (gaps[i], within(draft.boxes, gaps[i].center[None], survey_radius(gaps[i], draft.dimension))) for i in asked
+        ]
+        shares = dict(
+            zip(
+                asked,
+                runner.map("holes", partial(_share, scratch, draft.name, draft.radius, draft.dimension), items),
+                strict=True,
+            )
+        )
+        small = [shares.get(i, 1.0) <= LARGEST_SHARE for i in range(len(gaps))]
+    return [g for g, yes in zip(gaps, small, strict=True) if yes], [
+        g for g, yes in zip(gaps, small, strict=True) if not yes
+    ]
+
+
+def surroundings(balls: Sequence[Ball], spacing: float) -> list[tuple[np.ndarray, float]]:
+    """The balls, widened by the ring that their fill rests on."""
+    return [(ball.center, ball.radius + RING * spacing) for ball in balls]
+
+
+def chunks_round(boxes: np.ndarray, balls: Sequence[Ball], spacing: float) -> list[int]:
+    """The chunks that may have points in the balls or their ring."""
+    return sorted({c for center, radius in surroundings(balls, spacing) for c in within(boxes, center[None], radius)})
+
+
+def collect(scratch: Scratch, folder: str, chunks: Sequence[int], balls: Sequence[tuple[np.ndarray, float]]) -> Record:
+    """The rows of some chunks whose `points` lie in any of the balls, each with its `chunk` and `row`."""
+    parts = []
+    for chunk in chunks:
+        record = scratch.get(f"{folder}/{chunk}")
+        rows = in_balls(record["points"], balls)
+        parts.append(take(record, rows) | {"chunk": np.full(len(rows), chunk), "row": rows})
+    return join(parts)
+
+
+def _fill(runner: Runner, scratch: Scratch, draft: Draft, balls: list[Ball], seed: int) -> list[Fill]:
+    groups = _overlapping(balls, draft.spacing)
+    items = [
+        (f"{draft.name}/fill/{i}", group, chunks_round(draft.boxes, group, draft.spacing))
+        for i, group in enumerate(groups)
+    ]
+    return runner.map("fill", partial(_fill_group, scratch, draft.name, draft.radius, draft.spacing, seed), items)
+
+
+def _overlapping(balls: list[Ball], spacing: float) -> list[list[Ball]]:
+    """The balls in groups that touch, and so are filled as one."""
+    if not balls:
+        return []
+    centers, radii = np.array([ball.center for ball in balls]), np.array([ball.radius for ball in balls])
+    index, distances = neighbors(centers, centers, min(len(balls), 32))
+    first, column = np.nonzero(distances < radii[:, None] + radii[index] + 3 * spacing)
+    groups: dict[int, list[Ball]] = {}
+    for label, ball in zip(components(first, index[first, column], len(balls)), balls, strict=True):
+        groups.setdefault(label, []).append(ball)
+    return list(groups.values())
+
+
+def _sample(scratch: Scratch, name: str, radius: float, noise: float, seed: int, chunk: int) -> tuple[int, np.ndarray]:
+    surface = load_surface(scratch, chunk)
+    points, nearest = sample(surface, radius, noise, seed)
+    own = np.flatnonzero(scratch.get(f"surface/{chunk}")["own"][nearest])
+    own = own[np.argsort(nearest[own], kind="stable")]
+    record = {"points": points.take(own, axis=0), "frames": surface.frames.take(nearest[own], axis=0)}
+    scratch.put(f"{name}/{chunk}", record)
+    return len(own), bounds(record["points"])
+
+
+def _rim(scratch: Scratch, name: str, radius: float, reach: float, chunk: int, others: list[int]) -> None:
+    own = scratch.get(f"{name}/{chunk}")
+    box, nearby = bounds(own["points"]), [scratch.get(f"{name}/{other}")["points"] for other in others]
+    points = np.concatenate([own["points"], *(rows[near_box(rows, box, reach)] for rows in nearby)])
+    rim = find_rim(points, own["frames"], np.arange(len(own["points"])), radius)
+    scratch.put(f"{name}/rim/{chunk}", rim._asdict())
+
+
+def _gaps(scratch: Scratch, name: str, chunks: int, radius: float, dimension: int) -> list[Gap]:
+    return find_gaps(Rim(**join([scratch.get(f"{name}/rim/{chunk}") for chunk in range(chunks)])), radius, dimension)
+
+
+def _share(scratch: Scratch, name: str, radius: float, dimension: int, gap: Gap, chunks: list[int]) -> float:
+    points = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, dimension))])["points"]
+    return share_of_part(gap, points, radius, dimension)
+
+
+def _fill_group(
+    scratch: Scratch,
+    draft: str,
+    radius: float,
+    spacing: float,
+    seed: int,
+    name: str,
+    balls: list[Ball],
+    chunks: list[int],
+) -> Fill:
+    known = collect(scratch, draft, chunks, surroundings(balls, spacing)) if chunks else None
+    if known is None or not len(known["points"]):
+        return Fill(name, balls, ["cannot be closed"] * len(balls), {})
+    points, statuses = fill_hole(known["points"], known["frames"], balls, radius, seed)
+    # A new point joins the chunk that holds the data nearest to it.
+    owners = known["chunk"][closest(known["points"], points)[0]]
+    scratch.put(name, {"points": points, "chunk": owners})
+    return Fill(
+        name, balls, statuses, {int(c): int(n) for c, n in zip(*np.unique(owners, return_counts=True), strict=True)}
+    )

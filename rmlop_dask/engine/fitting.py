@@ -1,0 +1,123 @@
+"""The stages that learn the manifold from P: its scales, then each chunk's surface."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..io.scratch import Scratch
+from ..method.neighbors import Search, neighbors
+from ..method.partition import Cells, cell_count
+from ..method.sampling import evenly
+from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fewest_neighbors
+from ..method.sketch import Sketch
+from ..method.surface import Surface, denoise_rows
+from ..method.tree import restore
+from ..params import Settings
+from .halos import candidates, halo_cells, rows_with_halo
+from .runner import Runner
+from .shuffle import Chunk, take
+from .survey import attributes_of
+
+_PROBED_CHUNKS = 16
+
+
+class Sheet(NamedTuple):
+    """What the coordinator knows of a chunk's surface."""
+
+    rows: int  # its own rows that are not outliers
+    halo: int
+    volume: float
+
+
+def find_scales(
+    runner: Runner, scratch: Scratch, chunks: Sequence[Chunk], sketch: Sketch, settings: Settings
+) -> Scales:
+    """Estimate the scales from the neighbourhoods of a few rows, spread over a few chunks."""
+    boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
+    count = min(PROBE_NEIGHBORS, max(total // 2, min(total, 32)))
+    probed = evenly(len(chunks), min(len(chunks), _PROBED_CHUNKS)).tolist()
+    task = partial(_probe, scratch, sketch.size, count, PROBES // len(probed))
+    runner.map("scales", task, [(chunk, candidates(boxes, chunk)) for chunk in probed])
+    lengths = (
+        value if value is None else value / sketch.unit for value in (settings.noise, settings.attraction_radius)
+    )
+    scales = runner.call("scales", _estimate, scratch, probed, settings.dimension, *lengths)
+    scratch.drop("probes")
+    if total < (needed := fewest_neighbors(scales.dimension)):
+        raise InputError(f"too few points: {needed} are needed in {scales.dimension} dimensions, and there are {total}")
+    return scales
+
+
+def fit_surfaces(
+    runner: Runner,
+    scratch: Scratch,
+    chunks: Sequence[Chunk],
+    sketch: Sketch,
+    scales: Scales,
+    n_points: int,
+    search: Search,
+) -> list[Sheet]:
+    """Write `surface/c`, in the sketch, and `carried/c`, the rest of each row and its attributes."""
+    boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
+    task = partial(_fit, scratch, sketch.size, scales, total, halo_size(scales.dimension, total / n_points), search)
+    sheets = runner.map("surface", task, [(chunk, candidates(boxes, chunk)) for chunk in range(len(chunks))])
+    scratch.drop("rows")
+    scratch.drop("cells")
+    if not sum(sheet.rows for sheet in sheets):
+        raise InputError("the points show no shape: every row is an outlier, or all lie within the noise of one place")
+    return sheets
+
+
+def halo_size(dimension: int, rows_per_output: float) -> int:
+    """How many cells round each of its own a chunk reads: enough for wide patches, and for points to move."""
+    return cell_count(max(800, 50 * rows_per_output) * 2.0 ** (min(dimension, 5) - 2) + 200)
+
+
+def load_surface(scratch: Scratch, chunk: int) -> Surface:
+    """A chunk's surface, in the sketch."""
+    record = scratch.get(f"surface/{chunk}")
+    return Surface(restore(record["rows"], record["nodes"]), *(record[name] for name in Surface._fields[1:]))
+
+
+def _probe(scratch: Scratch, sketch: int, count: int, probes: int, chunk: int, others: list[tuple[int, float]]) -> None:
+    own, cells = scratch.get(f"rows/{chunk}")["rows"][:, :sketch], Cells(**scratch.get(f"cells/{chunk}"))
+    centers = own[evenly(len(own), min(probes, len(own)))]
+    # A large chunk has whole neighbourhoods of its own.
+    halo = halo_cells(scratch, cells, others if len(own) < 4 * count else [], cell_count(2 * count), "exact")
+    near = np.zeros(len(cells.sizes), bool)
+    near[neighbors(cells.landmarks, centers, min(cell_count(2 * count), len(near)))[0]] = True
+    parts = [scratch.get(f"rows/{other}")["rows"][rows, :sketch] for other, rows in halo.items()]
+    rows = np.concatenate([own[np.repeat(near, cells.sizes)], *parts])
+    index, distances = neighbors(rows, centers, min(count, len(rows)))
+    index = np.take_along_axis(index, np.argsort(distances, axis=1), 1)
+    scratch.put(f"probes/{chunk}", {"around": rows.take(index, axis=0) - centers[:, None]})
+
+
+def _estimate(scratch: Scratch, probed: list[int], dimension: int | None, *lengths: float | None) -> Scales:
+    parts = [scratch.get(f"probes/{chunk}")["around"] for chunk in probed]
+    count = sorted(part.shape[1] for part in parts)[len(parts) // 2]
+    around = np.concatenate([part[:, :count] for part in parts if part.shape[1] >= count])
+    return estimate_scales(around, dimension, *lengths)
+
+
+def _fit(
+    scratch: Scratch,
+    sketch: int,
+    scales: Scales,
+    total: int,
+    cells: int,
+    search: Search,
+    chunk: int,
+    others: list[tuple[int, float]],
+) -> Sheet:
+    record, own = rows_with_halo(scratch, chunk, others, cells, search)
+    surface, source = denoise_rows(record["rows"], sketch, scales, total)
+    is_own, rows = source < own, np.ascontiguousarray(surface.rows[:, :sketch])
+    arrays = dict(zip(Surface._fields[2:], surface[2:], strict=True))
+    scratch.put(f"surface/{chunk}", {"rows": rows, "nodes": surface.tree.nodes, "own": is_own, **arrays})
+    scratch.put(f"carried/{chunk}", {"rest": surface.rows[:, sketch:].copy(), **take(attributes_of(record), source)})
+    volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
+    return Sheet(int(is_own.sum()), len(record["rows"]) - own, volume)

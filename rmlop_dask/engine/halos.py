@@ -1,0 +1,68 @@
+"""What a chunk reads of its neighbours: a halo of P, by landmarks, and a halo of Q, by distance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..io.scratch import Record, Scratch
+from ..method.neighbors import Search, neighbors
+from ..method.partition import Cells, box_distances, cells_near
+from .shuffle import join, take
+
+_CANDIDATES = 48
+
+
+def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
+    """The chunks that a halo of P may draw on, with the distance to each one's box."""
+    distances = box_distances(boxes, boxes[chunk])
+    count = max(_CANDIDATES, np.count_nonzero(distances == 0))
+    nearest = np.sort(np.argsort(distances, kind="stable")[:count])
+    return [(int(other), float(distances[other])) for other in nearest if other != chunk]
+
+
+def halo_cells(
+    scratch: Scratch, own: Cells, others: Sequence[tuple[int, float]], count: int, search: Search
+) -> dict[int, np.ndarray]:
+    """For each of the `others` that has any, the rows in the cells near the `own` ones."""
+    if not others:
+        return {}
+    reach = max(neighbors(own.landmarks, own.landmarks, count)[1].max(), 2 * own.radii.max())
+    cells = {other: scratch.get(f"cells/{other}") for other, distance in others if distance <= reach}
+    if not cells:
+        return {}
+    near = cells_near(own, Cells(**join(list(cells.values()))), count, search)
+    masks = np.split(near, np.cumsum([len(record["sizes"]) for record in cells.values()])[:-1])
+    return {
+        other: np.flatnonzero(np.repeat(mask, record["sizes"]))
+        for (other, record), mask in zip(cells.items(), masks, strict=True)
+        if mask.any()
+    }
+
+
+def rows_with_halo(
+    scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search
+) -> tuple[Record, int]:
+    """The chunk's rows of P followed by its halo, and how many are its own."""
+    own = scratch.get(f"rows/{chunk}")
+    halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
+    return join([own, *(take(scratch.get(f"rows/{other}"), rows) for other, rows in halo.items())]), len(own["rows"])
+
+
+def within(boxes: np.ndarray, box: np.ndarray, reach: float) -> list[int]:
+    """The chunks whose boxes come within `reach` of a box or, given as one row, a point."""
+    return np.flatnonzero(box_distances(boxes, box) <= reach).tolist()
+
+
+def adjacent(boxes: np.ndarray, reach: float) -> list[list[int]]:
+    """For each chunk, the others within `reach`."""
+    return [[other for other in within(boxes, box, reach) if other != chunk] for chunk, box in enumerate(boxes)]
+
+
+def near_box(points: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
+    """The rows within `reach` of a box, or of a point given as one row."""
+    return np.flatnonzero(box_distances(points[:, None], box) <= reach)
+
+
+def in_balls(points: np.ndarray, balls: Sequence[tuple[np.ndarray, float]]) -> np.ndarray:
+    """The rows in any of some balls."""
+    return np.unique(np.concatenate([near_box(points, center[None], radius) for center, radius in balls]))

@@ -1,0 +1,183 @@
+"""The settings of a run and the holes that it is given, checked before any work."""
+
+import json
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .errors import InputError
+
+Fill = Literal["curved", "flat"]
+FILLS = ("curved", "flat")
+SEARCHES = ("auto", "exact", "approximate")
+MAX_DIMENSION = 30
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything but the input and the holes that decides a result. `None` means: take it from the data.
+
+    Lengths are in the input's units.
+
+    Attributes:
+        n_points: Rows of the result; by default as many as the input has distinct valid rows.
+        seed: Decides the sketch, the samples and the starting points.
+        chunk_size: Output points in a chunk, on average.
+        neighbors: "exact" (a k-d tree), "approximate" (pynndescent), or "auto".
+        dimension: The intrinsic dimension d.
+        noise: The noise's standard deviation in one direction.
+        attraction_radius: h1, Eq. 4: one support size for all of P, in place of one chosen place by place.
+        repulsion_radius: h2, Eq. 5: how far output points push each other.
+        sketch_size: m, Remark 2.1: the dimension in which distances are taken.
+        rank: How many principal directions the output keeps; the number of columns keeps all.
+        fill: "curved" or "flat", for the holes that do not say.
+        max_hole_radius: With `holes="auto"`, fill exactly the gaps up to this radius.
+        max_steps: The most Barzilai-Borwein steps.
+        tolerance: Stop when the RMS force is below this many spacings.
+    """
+
+    n_points: int | None = None
+    seed: int = 0
+    chunk_size: int | None = None
+    neighbors: str = "auto"
+    dimension: int | None = None
+    noise: float | None = None
+    attraction_radius: float | None = None
+    repulsion_radius: float | None = None
+    sketch_size: int | None = None
+    rank: int | None = None
+    fill: Fill = "curved"
+    max_hole_radius: float | None = None
+    max_steps: int = 80
+    tolerance: float = 0.02
+
+    def __post_init__(self) -> None:
+        least = {"n_points": 1, "seed": 0, "chunk_size": 1, "dimension": 1, "sketch_size": 2, "rank": 2, "max_steps": 0}
+        for name, smallest in least.items():
+            value = getattr(self, name)
+            if value is not None or name in ("seed", "max_steps"):
+                if not (_is_number(value) and value == int(value) and smallest <= value < 2**63):
+                    raise InputError(f"{name} must be a whole number of {smallest} or more, not {value!r}")
+                object.__setattr__(self, name, int(value))
+        for name in ("noise", "attraction_radius", "repulsion_radius", "max_hole_radius", "tolerance"):
+            value = getattr(self, name)
+            if value is not None or name == "tolerance":
+                object.__setattr__(self, name, _positive(name, value, zero=name in ("noise", "tolerance")))
+        _choice("neighbors", self.neighbors, SEARCHES)
+        _choice("fill", self.fill, FILLS)
+        if (self.dimension or 0) > MAX_DIMENSION:
+            raise InputError(f"dimension must be at most {MAX_DIMENSION}, not {self.dimension}")
+
+
+@dataclass(frozen=True, eq=False)
+class Hole:
+    """A ball round a hole, and what became of it.
+
+    Attributes:
+        center: Its centre, which need not lie on the manifold.
+        radius: Its radius.
+        fill: "curved" follows the curvature round the hole; "flat" spans it with a membrane.
+        row: The input row that it was centred on, if it was given so.
+        confidence: For a hole that was found, how squarely its rim faces its centre, from 0 to 1.
+        status: "filled", "nothing missing", "cannot be closed", "too large", "found" or "left open".
+        n_points: How many output points fill it.
+    """
+
+    center: np.ndarray = field(repr=False)
+    radius: float
+    fill: Fill = "curved"
+    row: int | None = None
+    confidence: float | None = None
+    status: str = "marked"
+    n_points: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        """The hole as an entry of a holes file."""
+        entry = vars(self) | {"center": self.center.tolist()}
+        return {name: value for name, value in entry.items() if value is not None}
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "Hole":
+        """The inverse of `to_json`."""
+        return cls(**{**entry, "center": np.array(entry["center"], float)})
+
+
+def seed_of(rng: Any) -> int:
+    """The seed that stands for `rng`: a whole number itself, or else a draw from what NumPy makes of it."""
+    if isinstance(rng, numbers.Number | str):
+        return rng  # type: ignore[return-value]  # `Settings` checks it
+    return int(np.random.default_rng(rng).integers(2**63))
+
+
+def parse_holes(holes: Any, columns: int, fill: str) -> list[Hole] | None:
+    """Checked holes from pairs, mappings, `Hole`s or a JSON file; None for "auto"."""
+    if isinstance(holes, str) and holes.lower() == "auto":
+        return None
+    if isinstance(holes, str | os.PathLike):
+        holes = read_holes(holes)
+    if isinstance(holes, Mapping | Hole):
+        holes = [holes]
+    if not isinstance(holes, Iterable):
+        raise InputError(f'holes must be "auto" or a list of (center, radius), not {holes!r}')
+    return [_parse_hole(f"hole {number}", hole, columns, fill) for number, hole in enumerate(holes)]
+
+
+def read_holes(path: str | os.PathLike[str]) -> list[Any]:
+    """The entries of a holes file."""
+    try:
+        entries = json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"the holes file {os.fspath(path)!r} cannot be read as JSON: {error}") from None
+    return entries if isinstance(entries, list) else [entries]
+
+
+def _parse_hole(name: str, hole: Any, columns: int, fill: str) -> Hole:
+    if isinstance(hole, Hole):
+        hole = {"center": hole.center, "radius": hole.radius, "fill": hole.fill if hole.fill == "flat" else fill}
+    elif not isinstance(hole, Mapping):
+        try:
+            center, radius = hole
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be a pair (center, radius); holes is a list of such pairs") from None
+        hole = {"center": center, "radius": radius}
+    hole = {str(key).lower().replace("centre", "center"): value for key, value in hole.items()}
+    if unknown := hole.keys() - Hole.__dataclass_fields__.keys():
+        raise InputError(f"{name} has the unknown key {min(unknown)!r}: use center or row, radius and fill")
+    radius = _positive(f"the radius of {name}", hole.get("radius"))
+    how = _choice(f"the fill of {name}", hole.get("fill", fill), FILLS)
+    if "center" not in hole:
+        row: Any = hole.get("row")
+        if not (_is_number(row) and row == int(row) and row >= 0):
+            raise InputError(f"{name} needs a center, or a row that is a whole number from 0, not {row!r}")
+        return Hole(np.full(columns, np.nan), radius, how, int(row))
+    try:
+        center = np.array(hole["center"], float)
+    except (TypeError, ValueError):
+        raise InputError(f"the center of {name} must be {columns} numbers") from None
+    if center.shape != (columns,):
+        raise InputError(f"the center of {name} has {center.size} coordinates, and the points have {columns}")
+    if not np.isfinite(center).all():
+        raise InputError(f"the center of {name} must be finite")
+    return Hole(center, radius, how)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _positive(name: str, value: Any, zero: bool = False) -> float:
+    if not (_is_number(value) and (value > 0 or (zero and value == 0))):
+        raise InputError(f"{name} must be a positive number{' or zero' if zero else ''}, not {value!r}")
+    return float(value)
+
+
+def _choice(name: str, value: Any, choices: tuple[str, ...]) -> Any:
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return value
