@@ -1,0 +1,25 @@
+"""The `rmlop` command. Its modules import the library only inside commands, so that `--help` is instant."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from ..errors import RmlopError
+from .inspect import demo, info
+from .solve import denoise, holes, repair
+
+
+@click.group(commands=[repair, denoise, holes, info, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rmlop-dask")
+def rmlop() -> None:
+    """Denoise, resample and fill the holes of point clouds in any dimension."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command. An error that users can mend is one line on stderr, and exit status 1."""
+    try:
+        rmlop(arguments, "rmlop")
+    except (RmlopError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)

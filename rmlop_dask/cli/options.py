@@ -1,0 +1,106 @@
+"""The options that commands share. Each has the name that it has in Python."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ..errors import InputError
+
+Command = Callable[..., Any]
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+force = click.option("--force", is_flag=True, help="Replace an existing output.")
+
+marking = _together(
+    click.option("--hole", multiple=True, metavar="X,Y,...:RADIUS", help="A ball round a hole, or @ROW:RADIUS."),
+    click.option("--holes", metavar="FILE.json|auto", help="A list of holes. By default they are found."),
+)
+
+finding = _together(
+    click.option("--fill", type=_choice("curved", "flat"), help="Follow the curvature (default), or span flat."),
+    click.option("--max-hole-radius", type=float, help="Of the gaps found, fill exactly those up to this radius."),
+)
+
+solving = _together(
+    click.option("--n-points", type=int, help="Output points; by default as many as the input has."),
+    click.option("--seed", "rng", type=int, help="The random seed (0)."),
+    click.option("--chunk-size", type=int, help="Output points in a chunk."),
+    click.option("--neighbors", type=_choice("auto", "exact", "approximate"), help="How neighbours are found."),
+    click.option("--dimension", type=int, help="The intrinsic dimension."),
+    click.option("--noise", type=float, help="The noise's standard deviation in one direction."),
+    click.option("--attraction-radius", type=float, help="One support size for the input."),
+    click.option("--repulsion-radius", type=float, help="How far output points push each other."),
+    click.option("--sketch-size", type=int, help="The dimension in which distances are taken."),
+    click.option("--rank", type=int, help="Principal directions that the output keeps."),
+    click.option("--max-steps", type=int, help="The most steps."),
+    click.option("--tolerance", type=float, help="Stop when the force is below this many spacings."),
+)
+
+reading = _together(
+    click.option("--columns", metavar="A,B,...", help="The coordinates, by name or by position from 0."),
+    click.option("--classes", metavar="N,...", help="Use only these LAS classes."),
+    click.option("--labels", metavar="A,B,...", help="Attributes to copy, never blend."),
+    click.option("--measurements", metavar="A,B,...", help="Attributes to interpolate."),
+    click.option("--key", help="The array in a .zarr or .npz file, or the obsm key in a .h5ad."),
+)
+
+running = _together(
+    click.option("--workers", type=click.IntRange(1), help="Start a local cluster of this many processes."),
+    click.option("--memory-limit", metavar="SIZE", help="Memory for each of those workers, such as 2GB."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler."),
+    click.option("--scratch", metavar="PLACE", help="Where scratch data go; by default beside the output."),
+)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were typed; the library has the defaults of the others."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def marked_holes(options: dict[str, Any]) -> Any:
+    """Take `--hole` and `--holes` out of `options`, and return them as the library's `holes`."""
+    from ..params import read_holes
+
+    balls, listed = [_ball(text) for text in options.pop("hole")], options.pop("holes")
+    if listed is None:
+        return balls or "auto"
+    if listed.lower() != "auto":
+        return read_holes(listed) + balls
+    if balls:
+        raise InputError("--holes auto finds the holes, and --hole gives them: use one or the other")
+    return "auto"
+
+
+def _ball(text: str) -> dict[str, Any]:
+    center, _, radius = text.strip().rpartition(":")
+    try:
+        if center.startswith("@"):
+            return {"row": int(center[1:]), "radius": float(radius)}
+        return {"center": [float(value) for value in center.strip("()[] ").split(",")], "radius": float(radius)}
+    except ValueError:
+        raise InputError(f"--hole takes X,Y,...:RADIUS or @ROW:RADIUS, not {text!r}") from None
+
+
+@contextmanager
+def cluster(options: dict[str, Any]) -> Iterator[None]:
+    """Take the cluster's options out of `options`, and keep that cluster active meanwhile."""
+    from ..engine.cluster import connect
+
+    with connect(options.pop("workers"), options.pop("memory_limit"), options.pop("scheduler")):
+        yield

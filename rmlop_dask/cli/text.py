@@ -1,0 +1,52 @@
+"""Summaries as lines for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_LEFT_OUT = {
+    "blank": "with no coordinates",
+    "partly_missing": "partly missing",
+    "repeated": "repeated",
+    "thinned": "repeated or not needed",
+    "outliers": "outliers",
+}
+_MOST_HOLES = 30
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    """What a run read, estimated and made."""
+    counts, estimates, schema = summary["counts"], summary["estimates"], summary["schema"]
+    left_out = ", ".join(f"{counts[name]:,} {words}" for name, words in _LEFT_OUT.items() if counts[name])
+    lines = {
+        "input": f"{counts['input']:,} rows" + (f"; left out: {left_out}" if left_out else ""),
+        "coordinates": _names(schema["columns"]),
+        "attributes": _names(list(schema["kinds"])),
+        "manifold": f"dimension {estimates['dimension']}, noise {estimates['noise']:.3g}",
+        "warning": "" if estimates["manifold"] else "the data show no manifold: they are smoothed, and no holes sought",
+        "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
+        "steps": f"{len(summary['history']) - 1} ({summary['status']}); chunks: {estimates['chunks']}; "
+        f"{sum(summary['seconds'].values()):.1f} s",
+    }
+    holes = hole_lines([*summary["holes"], *summary["left_open"]])
+    if len(holes) > _MOST_HOLES:
+        holes[_MOST_HOLES:] = [f"and {len(holes) - _MOST_HOLES:,} more: see --json"]
+    return "\n".join([f"{name:<12}{text}" for name, text in lines.items() if text] + holes)
+
+
+def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A line for each hole: its ball as `--hole` takes it, and what became of it."""
+    lines = []
+    for number, hole in enumerate(holes):
+        center = ",".join(f"{value:.9g}" for value in hole["center"][:4]) + (",..." if hole["center"][4:] else "")
+        notes = [hole["status"]]
+        notes += [f"{hole['n_points']:,} points"] if hole["n_points"] else []
+        notes += [f"confidence {hole['confidence']:.2f}"] if "confidence" in hole else []
+        name = "gap" if hole["status"] == "left open" else f"hole {number}"
+        lines.append(f"{name:<12}{center}:{hole['radius']:.4g}  {', '.join(notes)}")
+    return lines
+
+
+def _names(names: Sequence[str]) -> str:
+    """Names from a file, with anything that a terminal would act on escaped."""
+    shown = [name if name.isprintable() else ascii(name) for name in names[:12]]
+    return ", ".join(shown) + (f", ... ({len(names):,} in all)" if names[12:] else "")
