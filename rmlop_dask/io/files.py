@@ -4,6 +4,7 @@ import glob
 import importlib
 import os
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -36,8 +37,8 @@ class File:
         return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), options or {})
 
     def __str__(self) -> str:
-        """The path without a URL's query, which may hold a signature."""
-        return self.path if self.local else self.path.partition("?")[0]
+        """The path without a URL's password, or its query, which may hold a signature."""
+        return self.path if self.local else re.sub(r"://[^/@]*:[^/@]*@", "://", self.path.partition("?")[0])
 
     @property
     def local(self) -> bool:

@@ -45,6 +45,11 @@ def open_xarray(data: Any, key: str | None) -> tuple[Reader, dict[str, Any]]:
         array, beside = data[member], data.variables
     else:
         array, beside = data, data.coords
-    reader = arrays.open_array(array.values) if array.chunks is None else arrays.open_dask(array.data)
+    if array.chunks is not None:
+        reader = arrays.open_dask(array.data)
+    elif array.ndim == 2 and array[array.dims[1]].dtype.kind in "UOT":
+        reader = open_frame(array.to_pandas())
+    else:
+        reader = arrays.open_array(array.values)
     along = {str(name): item.data for name, item in beside.items() if item.dims == array.dims[:1]}
     return reader, along

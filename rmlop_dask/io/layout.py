@@ -10,7 +10,7 @@ from rmlop_dask.io import flat, names
 from rmlop_dask.io.files import File
 from rmlop_dask.io.lines import MISSING, Dialect
 
-COMMENTS = ("#", "//")
+_COMMENTS = ("#", "//")
 SCANS = (".xyz", ".pts")
 """Formats whose first three columns are the coordinates."""
 
@@ -40,7 +40,9 @@ def find_layout(file: File, text: str) -> Layout:
     last = "\n".join([line for line in text.splitlines() if re.search(r"\d", line)][-30:])
     dialect = max(_DIALECTS, key=lambda dialect: _score(dialect, last))
     rows = list(dialect.rows(text, 1))
-    data = [(line, cells) for line, cells in rows if _numbers(dialect, cells) and not cells[0].startswith(("# ", "//"))]
+    data = [
+        (line, cells) for line, cells in rows if _has_number(dialect, cells) and not cells[0].startswith(("# ", "//"))
+    ]
     if not data:
         raise file.error("the input is not numeric: it has no rows of numbers" if rows else "the input is empty")
     widths = Counter(len(cells) for _, cells in data if sum(map(bool, cells)) > 1)
@@ -76,6 +78,10 @@ def find_layout(file: File, text: str) -> Layout:
     )
 
 
+def is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith(_COMMENTS) and cells[0].lower() not in MISSING
+
+
 def is_count(cells: list[str]) -> bool:
     return cells[0].isdecimal() and not any(cells[1:])
 
@@ -84,31 +90,49 @@ def _numbers(dialect: Dialect, cells: list[str] | tuple[str, ...]) -> int:
     return sum(cell.lower() not in MISSING and dialect.number(cell) is not None for cell in cells)
 
 
-def _score(dialect: Dialect, text: str) -> int:
+def _has_number(dialect: Dialect, cells: list[str]) -> bool:
+    return any(cell.lower() not in MISSING and _looks_numeric(dialect, cell) for cell in cells)
+
+
+def _looks_numeric(dialect: Dialect, cell: str) -> bool:
+    return dialect.number(cell) is not None or bool(_MEANT_AS_NUMBER.fullmatch(cell))
+
+
+def _score(dialect: Dialect, text: str) -> tuple[bool, int]:
+    """How many numbers a dialect finds in rows of one width.
+
+    Blanks and commas may stand inside a number, and would split it in two. So a delimiter that cannot, and that
+    leaves two or more numbers in most rows, comes first.
+    """
+    rows = [cells for _, cells in dialect.rows(text, 1)]
+    decimals = re.compile(r".*,\d+" if dialect.decimal_comma else r".*\.\d+")
     by_width: Counter[int] = Counter()
-    for _, cells in dialect.rows(text, 1):
-        by_width[len(cells)] += _numbers(dialect, cells)
-    return max(by_width.values(), default=0)
+    split = 0
+    for cells in rows:
+        others = [cell for cell in cells if dialect.number(cell) is None]
+        grouped = [cell for cell in others if _MEANT_AS_NUMBER.fullmatch(cell) and decimals.fullmatch(cell)]
+        found = _numbers(dialect, cells) + len(grouped)
+        by_width[len(cells)] += found
+        split += found > 1 and not any(_numbers(dialect, cell.split()) > 1 for cell in others if cell not in grouped)
+    return dialect.delimiter not in (",", None) and 2 * split > len(rows), max(by_width.values(), default=0)
 
 
 def _is_numeric(dialect: Dialect, cells: tuple[str, ...]) -> bool:
     """Mostly numbers, well written or not: the others are then errors, and do not turn the column into text."""
     filled = [cell for cell in cells if cell.lower() not in MISSING]
-    return 2 * sum(
-        dialect.number(cell) is not None or bool(_MEANT_AS_NUMBER.fullmatch(cell)) for cell in filled
-    ) >= len(filled)
+    return 2 * sum(_looks_numeric(dialect, cell) for cell in filled) >= len(filled)
 
 
 def _is_data(dialect: Dialect, cells: list[str], numeric: list[bool]) -> bool:
     """A damaged first row is data too, so that it is reported and not passed over as a title."""
-    if cells[0].startswith(COMMENTS) and numeric[0]:
+    if is_comment(cells) and numeric[0]:
         return False
     if len(cells) != len(numeric):
         return _numbers(dialect, cells) >= max(2, len(cells) - 1)
     if is_count(cells) and len(cells) > 1:
         return False
     filled = [cell for cell, wanted in zip(cells, numeric, strict=True) if wanted and cell]
-    numbers = sum(dialect.number(cell) is not None or bool(_MEANT_AS_NUMBER.fullmatch(cell)) for cell in filled)
+    numbers = sum(_looks_numeric(dialect, cell) for cell in filled)
     return 2 * numbers > len(filled) or (2 * numbers == len(filled) > 0 and all(cells))
 
 
@@ -124,22 +148,21 @@ def _header(file: File, above: Rows, width: int) -> list[str] | None:
     fitting = None
     for line, row in above:
         cells = [unguard(re.sub(r"^(#|//)\s*", "", row[0])), *map(unguard, row[1:])]
-        if row[0] in COMMENTS:
+        if row[0] in _COMMENTS:
             cells = cells[1:]
         if len(cells) == 1 and width > 1 and names.find(words := re.split(r"[,;\s]+", cells[0]), "xy"):
             cells = words
         while len(cells) > width and not cells[-1]:
             cells.pop()
         axes = names.find(cells, "xy")
-        if len(cells) == width - 1 and (
-            axes or (line == above[-1][0] and width > 3 and not row[0].startswith(COMMENTS))
-        ):
+        if len(cells) == width - 1 and (axes or (line == above[-1][0] and width > 3 and not is_comment(row))):
             cells = ["", *cells] if file.suffix not in SCANS else cells
         if axes and len(cells) == width:
             return cells
         if axes and line == above[-1][0] and not row[0].startswith("#"):
             raise file.error(f"the header names {len(cells)} columns, and the rows have {width}", line)
-        if len(cells) == width and sum(map(bool, cells)) >= max(2, width / 2):
+        units = len(set(cells)) < len(cells) or cells[-1].startswith(("(", "["))
+        if len(cells) == width and sum(map(bool, cells)) >= max(2, width / 2) and not (fitting and units):
             fitting = cells
     return fitting
 
@@ -152,7 +175,8 @@ def unguard(cell: str) -> str:
 def _type(dialect: Dialect, name: str, cells: tuple[str, ...], numeric: bool) -> str:
     values = [dialect.number(cell) for cell in cells]
     padded = any(re.fullmatch(r"0\d+", cell) for cell in cells)
-    if not numeric or (names.is_label(name) and (None in values or padded)):
+    unknown = not any(cells) and not names.attribute_names([name])
+    if not numeric or unknown or (names.is_label(name) and (None in values or padded)):
         return "U"
     return "i8" if all(isinstance(value, int) for value in values) else "f8"
 

@@ -12,7 +12,7 @@ from rmlop_dask.io import table
 from rmlop_dask.io.files import File
 from rmlop_dask.io.reader import Columns, split_records
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none"])
+MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"])
 
 
 class Span(NamedTuple):

@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz. Nothing is ever unpickled."""
 
+import logging
 import math
 import struct
 import zipfile
@@ -15,6 +16,8 @@ from rmlop_dask.io.arrays import companions, fixed_type, matrix_head, pick_membe
 from rmlop_dask.io.files import File
 from rmlop_dask.io.reader import MATRIX, Block, Columns, Reader, row_ranges, split_records
 from rmlop_dask.io.table import Schema, Table
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,8 @@ def open_npz(file: File, key: str | None) -> Reader:
 
 def write_npy(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Table]) -> None:
     """A plain array, as `numpy.load` users expect, so the coordinates alone."""
+    if schema.kinds:
+        logger.warning("A .npy file holds only coordinates: leaving out %s.", ", ".join(schema.kinds))
     header = {"descr": np.dtype(schema.dtype).str, "fortran_order": False, "shape": (rows, len(schema.columns))}
     npy_format.write_array_header_1_0(stream, header)
     for table in tables:

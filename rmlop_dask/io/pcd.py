@@ -82,7 +82,7 @@ def _read_compressed(file: File, offset: int, size: int, dtype: np.dtype, rows: 
 
 def _tidied(columns: Columns) -> Columns:
     """Drop padding, and unpack colours from the four bytes of a float or an integer."""
-    tidy = {}
+    tidy: Columns = {}
     for name, values in columns.items():
         if name in _PACKED and values.ndim == 1 and values.itemsize >= 4:
             if values.itemsize == 8:  # Text gives the integer, or the float that has its bits.

@@ -37,13 +37,14 @@ def _read_header(file: File, stream: BinaryIO) -> tuple[str, list[_Element], int
     """The format, the elements, and the number of the first line after the header."""
     if stream.readline(16).decode("utf-8-sig", "replace").strip().lower() != "ply":
         raise file.error("is not a PLY file: it does not begin with 'ply'")
-    form, elements = "", []
+    form = ""
+    elements: list[_Element] = []
 
     def parse_type(name: str) -> np.dtype:
         dtype = np.dtype(TYPES.get(name, name))
         if dtype.kind not in "fiu":
             raise TypeError(name)
-        return dtype.newbyteorder(_BYTE_ORDERS[form])
+        return np.dtype(_BYTE_ORDERS[form] + dtype.str[1:])
 
     for line, content in enumerate(iter(partial(stream.readline, 1 << 16), b""), start=2):
         words = content.decode("utf-8", "replace").split()

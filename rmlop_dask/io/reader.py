@@ -42,6 +42,10 @@ class Reader:
     rows: int = 0
     index: tuple[str, ...] = ()
 
+    @property
+    def empty(self) -> bool:
+        return not self.rows and not any(block.rows for block in self.blocks)
+
 
 def row_ranges(rows: int, width: int, multiple: int = 1) -> Iterator[tuple[int, int]]:
     """Cut rows of `width` values into blocks, each a whole number of the format's own chunks of `multiple` rows."""

@@ -62,7 +62,7 @@ def open_source(
         reader, files = _open_object(data, key)
 
     with _naming(files[0] if files else None):
-        if not reader.rows and not any(block.rows for block in reader.blocks):
+        if reader.empty:
             raise InputError("the input is empty: it has no rows")
         extra = _prepare_attributes(carried, reader) | _prepare_attributes(attributes, reader)
         selection, schema = select(reader, extra, columns, classes, labels, measurements)
@@ -118,6 +118,7 @@ def _open_file(file: File, key: str | None) -> Reader:
 
 def _open_files(files: list[File], key: str | None, columns: object) -> Reader:
     tiles = [(file, _open_file(file, key)) for file in files]
+    tiles = [tile for tile in tiles if not tile[1].empty] or tiles[:1]
     if len(tiles) == 1:
         return tiles[0][1]
     coordinates = []

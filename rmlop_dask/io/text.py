@@ -11,7 +11,7 @@ import numpy as np
 
 from rmlop_dask.io import flat, lines, names
 from rmlop_dask.io.files import File
-from rmlop_dask.io.layout import COMMENTS, SCANS, Layout, find_layout, is_count, unguard
+from rmlop_dask.io.layout import SCANS, Layout, find_layout, is_comment, is_count, unguard
 from rmlop_dask.io.reader import Block, Columns, Reader
 from rmlop_dask.io.table import Schema, Table
 
@@ -72,7 +72,7 @@ def _read(file: File, span: lines.Span, layout: Layout) -> Columns:
     rows = []
     with file.reading():
         for line, cells in layout.dialect.rows(text, span.line):
-            if (commented and cells[0].startswith(COMMENTS)) or (several_scans and is_count(cells)):
+            if (commented and is_comment(cells)) or (several_scans and is_count(cells)):
                 continue
             if len(cells) < needed or any(cells[needed:]) or any(cells[position] for position in unnamed):
                 found = len(cells) if len(cells) < needed else sum(map(bool, cells))
@@ -110,7 +110,7 @@ def _cells(values: np.ndarray) -> list[object]:
 def write_csv(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Table]) -> None:
     """Each number has the fewest digits that read back to the same value."""
     for index, table in enumerate(tables):
-        columns = flat.flatten(table, schema, schema.columns)
+        columns = flat.flatten(Table(table.points.astype(np.float64), table.attributes), schema, schema.columns)
         for start in range(0, max(len(table.points), 1), _WRITE_ROWS):
             text = io.StringIO()
             writer = csv.writer(text)

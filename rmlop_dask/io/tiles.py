@@ -27,8 +27,8 @@ def join_tiles(tiles: list[tuple[File, Reader]], coordinates: list[tuple[str, ..
         [(name.lower(), reader.head[name].shape[1:]) for name in chosen]
         for (_, reader), chosen in zip(tiles, coordinates, strict=True)
     ]
-    for (file, reader), own in zip(tiles, shapes, strict=True):
-        if sorted(own) != sorted(shapes[0]):
+    for (file, reader), shape in zip(tiles, shapes, strict=True):
+        if sorted(shape) != sorted(shapes[0]):
             raise file.error(f"its coordinates differ in name or number from those of {first_file}")
         crs = [tile.metadata.get("las", {}).get("crs") for tile in (first, reader)]
         if all(crs) and crs[0] != crs[1]:

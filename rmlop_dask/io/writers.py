@@ -1,6 +1,7 @@
 """Write points and their attributes in the format that a path's extension names."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -83,8 +84,6 @@ def _counted(file: File, schema: Schema, rows: int, tables: Iterable[Table]) -> 
 def _replacing(file: File) -> Iterator[BinaryIO]:
     """Write beside the file and rename. A URL is written on a local disk first, since LAS goes back to its header."""
     if not file.local:
-        import tempfile
-
         with tempfile.TemporaryDirectory() as folder:
             staged = os.path.join(folder, "output")
             with open(staged, "w+b") as stream:
