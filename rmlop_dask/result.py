@@ -3,9 +3,17 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from . import projection
+from .engine.projecting import Manifold
+from .engine.runner import Runner
 from .engine.stepping import Step
+from .errors import InputError
 from .io import store
 from .io.table import Schema
 from .params import Hole
@@ -84,6 +92,62 @@ class Result:
             f"<Result: {len(self):,} points in R^{len(self.schema.columns)}, on a manifold of dimension "
             f"{self.estimates['dimension']}; {filled} of {len(self.summary['holes'])} holes filled>"
         )
+
+    def project(
+        self, points: Any, *, return_distance: bool = False, progress: projection.Reporter = None, **reading: Any
+    ) -> Any:
+        """Each row's nearest place on the repaired manifold, as an array in the same order and shape.
+
+        A row with NaN entries goes to the place that is nearest in its other entries, which imputes them. A row
+        that is all NaN stays so.
+
+        Args:
+            points: One row, or anything that `repair` reads; `reading` has its options for that.
+            return_distance: Also return how far each row was from its place, over the entries that it has.
+        """
+        single = isinstance(points, np.ndarray | list | tuple) and len(points) > 0 and isinstance(points[0], Real)
+        source = projection.open_like([points] if single else points, self.schema.columns, reading)
+        feet, distances = projection.project_rows(self._manifold, source, progress)
+        feet, distances = (feet[0], distances[0]) if single else (feet, distances)
+        return (feet, distances) if return_distance else feet
+
+    def project_file(
+        self,
+        points: Any,
+        path: Place,
+        *,
+        distance: bool = False,
+        force: bool = False,
+        progress: projection.Reporter = None,
+        **reading: Any,
+    ) -> int:
+        """Write `project(points)` to a file, with the input's other columns, and return the number of rows.
+
+        The rows are streamed, so there may be any number. `distance` adds a column of that name.
+        """
+        source = projection.open_like(points, self.schema.columns, reading)
+        return projection.project_file(self._manifold, source, path, distance, force, progress)
+
+    def tangents(self) -> Any:
+        """For each row, d orthonormal vectors of R^n that span the tangent space: (rows, d, n), float32."""
+        return self._manifold.frames(Runner())
+
+    def normals(self, toward: Any = None) -> Any:
+        """Unit normals of a surface in R³. Each faces the point `toward`, such as a scanner, or else up the z axis."""
+        dimension, columns = self.estimates["dimension"], len(self.schema.columns)
+        if (dimension, columns) != (2, 3):
+            raise InputError(f"normals need a surface in R^3, and this has dimension {dimension} in R^{columns}")
+        if toward is not None and np.shape(toward) != (3,):
+            raise InputError(f"toward must be a point of three coordinates, not {toward!r}")
+        frames = self.tangents()
+        first, second = frames[:, 0], frames[:, 1]
+        normals = first[:, [1, 2, 0]] * second[:, [2, 0, 1]] - first[:, [2, 0, 1]] * second[:, [1, 2, 0]]
+        facing = normals[:, 2] if toward is None else (normals * (np.asarray(toward) - self.points)).sum(1)
+        return np.where(facing[:, None] < 0, -normals, normals)
+
+    @cached_property
+    def _manifold(self) -> Manifold:
+        return Manifold(self.points, self.model, self.estimates)
 
     def save(self, path: Place, *, force: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
         """Write the result in the format of the path's extension: zarr, .npy, PLY, LAS/LAZ, Parquet or CSV."""

@@ -1,0 +1,28 @@
+"""The command that uses a stored result: project."""
+
+from typing import Any
+
+import click
+
+from . import options as shared
+
+
+@click.command()
+@click.argument("result")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.argument("output")
+@click.option("--distance", is_flag=True, help="Add a column with each row's distance from the manifold.")
+@shared.reading
+@shared.running
+@shared.force
+def project(result: str, inputs: tuple[str, ...], output: str, **options: Any) -> None:
+    """Move each row of INPUT to its nearest place on the manifold of a stored RESULT, and write OUTPUT.
+
+    The rows keep their order and their other columns. Missing coordinates are imputed.
+    """
+    from ..result import open_result
+
+    options.pop("scratch")  # projection keeps no scratch data
+    with shared.cluster(options):
+        rows = open_result(result).project_file(list(inputs), output, **shared.given(options))
+    click.echo(f"{rows:,} rows projected")

@@ -1,0 +1,68 @@
+"""Rows and files moved onto a repaired manifold."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .engine.probing import Block, table_of
+from .engine.projecting import Manifold
+from .engine.runner import Progress, Runner
+from .errors import InputError
+from .io.places import check_output
+from .io.sources import open_source
+from .io.table import Source, Table
+from .progress import progress_bar
+
+Reporter = bool | Callable[[Progress], None] | None
+
+
+def open_like(points: Any, columns: tuple[str, ...], reading: dict[str, Any]) -> Source:
+    """Open an input. If it has columns with the result's names, those are its coordinates, in the result's order."""
+    source = open_source(points, **reading)
+    known = {*source.schema.columns, *source.schema.kinds}
+    if reading.get("columns") is None and source.schema.columns != columns and known >= set(columns):
+        return open_source(points, **reading | {"columns": columns})
+    return source
+
+
+def project_rows(manifold: Manifold, source: Source, progress: Reporter) -> tuple[np.ndarray, np.ndarray]:
+    """All rows on the manifold, and how far each moved."""
+    with progress_bar(progress) as bar:
+        parts = [(table.points, moved) for table, moved in manifold.project(Runner(bar), source)]
+    return np.concatenate([points for points, _ in parts]), np.concatenate([moved for _, moved in parts])
+
+
+def project_file(
+    manifold: Manifold, source: Source, output: str | os.PathLike[str], distance: bool, force: bool, progress: Reporter
+) -> int:
+    """Stream the rows into a file with their attributes, and count them."""
+    from pathlib import Path
+
+    from .io.writers import check_writable, write_file
+
+    schema = source.schema
+    if distance:
+        if "distance" in (*schema.columns, *schema.kinds):
+            raise InputError("the input has a column named distance already: rename it, or ask for no distances")
+        schema = replace(schema, kinds=schema.kinds | {"distance": "measurement"})
+    if os.path.splitext(output)[1].lower() in (".zarr", ""):
+        raise InputError(f"projected rows go to a file, such as .parquet or .npy, and not to {os.fspath(output)!r}")
+    check_writable(output, schema)
+    check_output(Path(output).expanduser(), source.paths, force, lambda _: False)
+    with progress_bar(progress) as bar:
+        runner = Runner(bar)
+
+        def tables() -> Iterator[Table]:
+            for table, moved in manifold.project(runner, source):
+                yield Table(table.points, table.attributes | ({"distance": moved} if distance else {}))
+
+        rows = sum(runner.map("count", _count, [(block,) for block in source.blocks]))
+        write_file(output, schema, rows, tables(), storage_options=None)
+    return rows
+
+
+def _count(block: Block) -> int:
+    return len(table_of(block).points)
