@@ -4,21 +4,28 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import datasets, metrics, plot
     from .api import denoise, find_holes, repair
     from .errors import InputError, RmlopError, StoreError
+    from .hole_list import HoleList
     from .params import Hole, Settings
     from .result import Result, open_result
+    from .transformer import ManifoldProjector as ManifoldProjector
 
 __all__ = [
     "Hole",
+    "HoleList",
     "InputError",
     "Result",
     "RmlopError",
     "Settings",
     "StoreError",
+    "datasets",
     "denoise",
     "find_holes",
+    "metrics",
     "open_result",
+    "plot",
     "repair",
 ]
 
@@ -26,12 +33,17 @@ __all__ = [
 _HOMES = {
     "api": ("denoise", "find_holes", "repair"),
     "errors": ("InputError", "RmlopError", "StoreError"),
+    "hole_list": ("HoleList",),
     "params": ("Hole", "Settings"),
     "result": ("Result", "open_result"),
+    "transformer": ("ManifoldProjector",),  # not in __all__, since it needs scikit-learn
 }
+_MODULES = ("datasets", "metrics", "plot")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f".{name}", __name__)
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f".{module}", __name__), name)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,6 @@ def project_file(
     manifold: Manifold, source: Source, output: str | os.PathLike[str], distance: bool, force: bool, progress: Reporter
 ) -> int:
     """Stream the rows into a file with their attributes, and count them."""
-    from pathlib import Path
-
     from .io.writers import check_writable, write_file
 
     schema = source.schema
@@ -60,7 +59,7 @@ def project_file(
                 yield Table(table.points, table.attributes | ({"distance": moved} if distance else {}))
 
         rows = sum(runner.map("count", _count, [(block,) for block in source.blocks]))
-        write_file(output, schema, rows, tables(), storage_options=None)
+        write_file(output, schema, rows, tables())
     return rows
 
 

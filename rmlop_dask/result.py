@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,13 @@ from .engine.projecting import Manifold
 from .engine.runner import Runner
 from .engine.stepping import Step
 from .errors import InputError
+from .hole_list import HoleList
 from .io import store
+from .io.places import check_output
 from .io.table import Schema
 from .params import Hole
+from .show import page, tables
+from .show.scene import make_scene
 
 Place = str | os.PathLike[str]
 
@@ -36,6 +41,8 @@ class Result:
     @property
     def points(self) -> Any:
         """The output points."""
+        if not self.arrays:
+            raise InputError("this result holds only its summary: repair with load=True, or store it as zarr")
         return self.arrays["points"]
 
     @property
@@ -59,14 +66,14 @@ class Result:
         return {name: self.arrays[f"attribute_{i}"] for i, name in enumerate(self.schema.kinds)}
 
     @property
-    def holes(self) -> list[Hole]:
+    def holes(self) -> HoleList:
         """The holes that were given or found, and what became of each."""
-        return [Hole.from_json(entry) for entry in self.summary["holes"]]
+        return HoleList(map(Hole.from_json, self.summary["holes"]))
 
     @property
-    def left_open(self) -> list[Hole]:
+    def left_open(self) -> HoleList:
         """The gaps that `holes="auto"` saw, and thought too large to fill."""
-        return [Hole.from_json(entry) for entry in self.summary["left_open"]]
+        return HoleList(map(Hole.from_json, self.summary["left_open"]))
 
     @property
     def history(self) -> list[Step]:
@@ -87,10 +94,17 @@ class Result:
         return int(self.summary["counts"]["output"])
 
     def __repr__(self) -> str:
+        return f"<Result: {self._headline}>"
+
+    def _repr_html_(self) -> str:
+        return tables.result_html(f"Result: {self._headline}", self.summary)
+
+    @property
+    def _headline(self) -> str:
         filled = sum(hole["status"] == "filled" for hole in self.summary["holes"])
         return (
-            f"<Result: {len(self):,} points in R^{len(self.schema.columns)}, on a manifold of dimension "
-            f"{self.estimates['dimension']}; {filled} of {len(self.summary['holes'])} holes filled>"
+            f"{len(self):,} points in R^{len(self.schema.columns)}, on a manifold of dimension "
+            f"{self.estimates['dimension']}; {filled} of {len(self.summary['holes'])} holes filled"
         )
 
     def project(
@@ -144,6 +158,21 @@ class Result:
         normals = first[:, [1, 2, 0]] * second[:, [2, 0, 1]] - first[:, [2, 0, 1]] * second[:, [1, 2, 0]]
         facing = normals[:, 2] if toward is None else (normals * (np.asarray(toward) - self.points)).sum(1)
         return np.where(facing[:, None] < 0, -normals, normals)
+
+    def view(self, points: Any = None, **options: Any) -> page.View:
+        """A view that rotates in a notebook, and can switch to the input `points` if they are given.
+
+        The options are `axes`, `hole` and `max_points`, as in `rmlop_dask.plot`.
+        """
+        return page.view(make_scene(self, points, **options))
+
+    def report(self, path: Place, *, source_name: str | None = None, force: bool = False) -> None:
+        """Write one HTML page that works offline: the rotating view, the holes, the estimates and the timings."""
+        file = Path(path).expanduser()
+        if file.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"the report's name must end in .html, and is {os.fspath(path)!r}")
+        check_output(file, (), force, lambda _: False)
+        file.write_text(page.report(make_scene(self), self.summary, self._headline, source_name), "utf-8", "replace")
 
     @cached_property
     def _manifold(self) -> Manifold:

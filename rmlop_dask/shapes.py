@@ -110,7 +110,8 @@ class Shape:
         parameters, best = starts[tree.query(points @ axes)[1]], np.full(len(points), np.inf)
         wraps = np.isin(np.arange(self.dimension), self.periodic)
         low, high = np.where(wraps, -np.inf, self._low), np.where(wraps, np.inf, self._high)
-        for _ in range(7):
+        longest = (self._high - self._low) / 8
+        for _ in range(9):
             residual, tangents = points - self.embed(parameters), self.tangents(parameters)
             best = np.minimum(best, np.linalg.norm(residual, axis=1))
             pull = np.einsum("ikx,ix->ik", tangents, residual)
@@ -118,5 +119,6 @@ class Shape:
             tangents[pinned], pull[pinned] = 0, 0
             gram = tangents @ tangents.mT
             gram += (1e-9 * np.trace(gram, axis1=1, axis2=2) + 1e-30)[:, None, None] * np.eye(self.dimension)
-            parameters = np.clip(parameters + np.linalg.solve(gram, pull[..., None])[..., 0], low, high)
+            step = np.linalg.solve(gram, pull[..., None])[..., 0]
+            parameters = np.clip(parameters + np.clip(step, -longest, longest), low, high)
         return best

@@ -11,7 +11,9 @@ from .project import project
 from .solve import denoise, holes, repair
 
 
-@click.group(commands=[repair, denoise, holes, project, info, demo], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[repair, denoise, holes, project, info, demo], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="rmlop-dask")
 def rmlop() -> None:
     """Denoise, resample and fill the holes of point clouds in any dimension."""

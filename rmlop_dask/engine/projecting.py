@@ -52,7 +52,9 @@ class _Chunk:
         for points in (other.read() for other in self.others):
             places = self.sketch.project(points)
             near = near_box(places, bounds(own), reach)
-            parts.append(points[near[neighbors(own, places[near], 1, reach)[0][:, 0] >= 0]] if len(near) else points[:0])
+            parts.append(
+                points[near[neighbors(own, places[near], 1, reach)[0][:, 0] >= 0]] if len(near) else points[:0]
+            )
         return Piece(np.concatenate(parts), self.sketch, self.dimension, self.spacing), len(own)
 
 
@@ -67,7 +69,9 @@ class Manifold:
     """A result's points, as chunks that know their neighbours."""
 
     def __init__(self, points: Any, model: Mapping[str, Any], estimates: Mapping[str, Any]) -> None:
-        center, basis, counts, boxes = (np.asarray(model[n]) for n in ("center", "basis", "chunk_counts", "chunk_boxes"))
+        center, basis, counts, boxes = (
+            np.asarray(model[n]) for n in ("center", "basis", "chunk_counts", "chunk_boxes")
+        )
         self._sketch = Sketch(center, float(np.asarray(model["unit"])[0]), basis, len(basis) or len(center), True)
         self._points, self._counts, self._boxes = points, counts[counts > 0], boxes[counts > 0]
         self._dimension, self._spacing = estimates["dimension"], estimates["spacing"] / self._sketch.unit

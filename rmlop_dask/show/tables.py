@@ -1,0 +1,78 @@
+"""A result's summary as HTML tables. Every value is escaped here, so names from files stay text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+_COUNTS = {
+    "input": "input rows",
+    "blank": "with no coordinates",
+    "partly_missing": "partly missing",
+    "output": "output points",
+    "filled": "of them in holes",
+}
+_ESTIMATES = {"manifold": "a manifold was seen", "rank": "directions kept", "neighbors": "neighbour search"}
+
+
+def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = ()) -> str:
+    """A table whose first column names its rows."""
+    lines = ["<tr>" + "".join(f"<th>{escape(name)}</th>" for name in head) + "</tr>"] if head else []
+    lines += [f"<tr><th>{_text(name)}</th>{''.join(f'<td>{_text(v)}</td>' for v in rest)}</tr>" for name, *rest in rows]
+    return f"<table>{''.join(lines)}</table>"
+
+
+def holes_table(holes: Sequence[Mapping[str, Any]], most: int) -> str:
+    """Up to `most` entries of a holes file, numbered."""
+    if not holes:
+        return "<p>No holes.</p>"
+    rows = [
+        (
+            number,
+            _listed([f"{value:.8g}" if abs(value) > 1e3 else f"{value:.4g}" for value in hole["center"]], 3),
+            *(hole["radius"], hole["status"], hole["fill"], hole["n_points"] or "", hole.get("confidence", "")),
+        )
+        for number, hole in enumerate(holes[:most])
+    ]
+    more = f"<p>and {len(holes) - most:,} more</p>" if len(holes) > most else ""
+    return table(rows, ("hole", "center", "radius", "status", "fill", "points", "confidence")) + more
+
+
+def counts_table(summary: Mapping[str, Any]) -> str:
+    """What was read and made."""
+    schema = summary["schema"]
+    rows = [(_COUNTS.get(name, name), count) for name, count in summary["counts"].items() if count]
+    names = [("coordinates", _listed(schema["columns"], 8)), ("attributes", _listed(list(schema["kinds"]), 24))]
+    steps = ("steps", f"{len(summary['history']) - 1} ({summary['status']})")
+    return table([*rows, *(row for row in names if row[1]), steps])
+
+
+def estimates_table(summary: Mapping[str, Any]) -> str:
+    """What the run took from the data."""
+    return table((_ESTIMATES.get(name, name.replace("_", " ")), v) for name, v in summary["estimates"].items())
+
+
+def timings_table(summary: Mapping[str, Any]) -> str:
+    """The seconds that each stage took."""
+    seconds = [*summary["seconds"].items(), ("all", sum(summary["seconds"].values()))]
+    return table(((stage, f"{value:.2f}") for stage, value in seconds), ("stage", "seconds"))
+
+
+def result_html(title: str, summary: Mapping[str, Any]) -> str:
+    """A result, for a notebook."""
+    sections = {"Counts": counts_table(summary), "Estimates": estimates_table(summary)}
+    if summary["left_open"]:
+        sections["Gaps left open"] = holes_table(summary["left_open"], 20)
+    folded = "".join(f"<details><summary>{name}</summary>{body}</details>" for name, body in sections.items())
+    return f"<div><p><b>{escape(title)}</b></p>{holes_table(summary['holes'], 20)}{folded}</div>"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return (
+        f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else escape(str(value))
+    )
+
+
+def _listed(words: Sequence[str], most: int) -> str:
+    return ", ".join(words[:most]) + (f", … ({len(words):,} in all)" if len(words) > most else "")
