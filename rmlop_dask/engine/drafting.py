@@ -81,7 +81,7 @@ def start(
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
-    radius = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
+    radius = packing(dimension) * ((sum(volumes) + missing) / (T.get("aim",_AIM) * n_points)) ** (1 / dimension)
     filled = missing / sum(volumes)
     for attempt in range(_ROUNDS):
         draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)

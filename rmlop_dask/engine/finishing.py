@@ -11,9 +11,9 @@ from ..io.store import Columns
 from ..io.table import Kind, Schema
 from ..method.attributes import blend
 from ..method.holes import Ball, depths, hole_weights
-from ..method.lift import lift, nearness_weights, settle
+from ..method.lift import lift, nearness_weights
 from ..method.mend import mend
-from ..method.renewal import Layout
+from ..method.renewal import Layout, settle
 from ..method.sketch import Sketch
 from .drafting import Fill, chunks_round, collect, surroundings
 from .fitting import load_surface

@@ -105,8 +105,9 @@ def descend(
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        stale, renewal = renewal, number if moved > T.get("renew", 0.3) else renewal
-        parts = runner.map("steps", partial(_step, scratch, layout, search, number, renewal, length), items)
+        stale, renewal = renewal, number if moved > T.get("renew", 0.5) or number in T.get("at",(5,14)) else renewal
+        pressed = layout._replace(reach=layout.reach * (1 + T.get('an',.3) * max(1 - number / T.get('na',16), 0)))
+        parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))
         scratch.drop(f"step/{number - 1}" if number else "step/start")
         if stale != renewal:
@@ -117,7 +118,7 @@ def descend(
         moved = 0.0 if step.renewed else moved + step.movement
         if callback is not None and callback(step):
             return points._replace(history=history), "stopped"
-        if step.force < T.get("tol", settings.tolerance):
+        if number > 16 and step.force < T.get("tol", settings.tolerance):
             return points._replace(history=history), "converged"
     return points._replace(history=history), "step limit"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .fairing import smoothest
 from .holes import Ball, depths
-from .laplacian import smoothest
 from .neighbors import closest, neighbors
 from .rims import Rim, facing, find_rim, loops
 from .sampling import packing, thin
@@ -36,7 +36,7 @@ def fill_hole(
         if not len(patch):
             break
         points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
-        smooth = smoothest(points, points, support, dimension, spacing, flat, T.get('st0',0.) if turn==0 else T.get('st1',30.))[: len(patch)]
+        smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
         move = np.linalg.norm(smooth - patch, axis=1).max()
         if turn:
             disk *= _density_ratio(smooth, known, dimension)

@@ -99,6 +99,16 @@ def _filled(patch: Patch, noise2: float) -> int:
 
 
 @inner
+def _lonely(found: Found, count: int, radius2: float, blur2: float, dimension: int) -> bool:
+    """Whether a ball that should hold nine of the neighbours holds hardly any: a quadric would bend to this centre."""
+    inner2 = blur2 + max(radius2 - blur2, 0.0) * min(9 / count, 0.6) ** (2 / dimension)
+    near = 0
+    for j in range(count):
+        near += found.distance2[j] <= inner2
+    return near < min(4, count // 4)
+
+
+@inner
 def _root(parent: np.ndarray, row: int) -> int:
     while parent[row] != row:
         parent[row] = parent[parent[row]]
@@ -133,17 +143,20 @@ def first_level(
             continue
         # Widen a patch that is sparse, where chance can look flat, or that is thin, as one scan line is.
         # If it stays thin, the cloud has fewer dimensions here, and the last attempt is the first again.
-        count, padded, radius2, filled, sparse = 0, 0, 0.0, 0, False
+        count, padded, radius2, filled, sparse, lonely = 0, 0, 0.0, 0, False, False
         for attempt in range(4):
             growth = 3 ** (attempt % 3 + (attempt == 3 and sparse))
             wanted = min(max(fewest * growth, 3 * count if attempt < 3 else 0), MOST_NEIGHBORS)
             count, padded, radius2 = _load(tree, rows, center, wanted, least2, guess2 * growth, patch, found)
             filled = _filled(patch, noise2 / radius2)
             if attempt == 0:
-                guess2, sparse = radius2, radius2 > 5 * max(scales.radius**2, least2)
+                guess2, sparse = radius2, radius2 > 3.2 * max(scales.radius**2, least2)
+                lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)
             flat = patch.spreads[dimension] < 0.2 * patch.spreads[dimension - 1]
-            if filled == dimension and (not sparse if attempt == 0 else flat or (sparse and attempt == 1)):
+            if lonely or (filled == dimension and (not sparse if attempt == 0 else flat or (sparse and attempt == 1))):
                 break
+        if lonely:
+            continue
         for k in range(filled, dimension):
             patch.spreads[dimension] += patch.spreads[k]
             for a in range(sketch):
@@ -179,7 +192,8 @@ def first_level(
         explained = min(len(patch.basis) / effective, 0.8)
         misfit2 /= 1 - explained
         thickness2 = misfit2 / reach2
-        if sparse and scales.manifold and misfit2 * radius2 > 6 * across * noise2 and thickness2 > 0.02:
+        thick = misfit2 * radius2 > 2.2 * across * noise2 and thickness2 > 0.006
+        if sparse and scales.manifold and (thick or effective < min(fewest, len(rows) / 4)):
             continue
 
         regress(patch, padded, sketch, len(patch.offsets))

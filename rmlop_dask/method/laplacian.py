@@ -1,96 +1,84 @@
-"""The operator L of the repair term (Eq. 11), and the smoothest patch that it defines."""
+"""The operator L of the repair term (Eq. 11), as weights on each point's nearest neighbours."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from .jit import kernel
+from .jit import inner, kernel
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, solve, term_count
 from .tree import Found, Tree, build, nearest, room
-from . import T
 
-_LARGEST_BAND = 4e7  # entries of a banded factor
+
+class Stencils(NamedTuple):
+    """A quadric through the neighbours of each of some points, as weights on those neighbours."""
+
+    index: np.ndarray  # (rows, neighbours)
+    second: np.ndarray  # (rows, dimension, dimension, neighbours): the second derivatives, times spacing²
+    surplus: np.ndarray  # (rows, neighbours): the quadric through the others, less the point itself
+    frames: np.ndarray
+
+    def matrix(self, weights: np.ndarray, points: int) -> sparse.csr_array:
+        """`weights`, one for each neighbour, as an operator on all points."""
+        rows, count = self.index.shape
+        return sparse.csr_array((weights.ravel(), self.index.ravel(), np.arange(rows + 1) * count), (rows, points))
 
 
 def stencil_size(dimension: int) -> int:
     """How many points a row of L reads, its own included."""
-    return max(2 * term_count(dimension) + 1, 5) if dimension > 1 else 5
+    return 2 * term_count(dimension) + 1 if dimension > 1 else 5
 
 
-def laplacian(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> tuple[sparse.csr_array, np.ndarray]:
+def stencils(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> Stencils:
+    """The stencils of some `rows` of `points`."""
+    tree, order = build(points)
+    count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
+    patch = empty_patch(sketch, sketch, dimension, count)
+    index, *rest = _stencils(tree, points.take(order, axis=0), points[rows], count, spacing, patch, room(count))
+    return Stencils(order.astype(np.int32)[index], *rest)
+
+
+def laplacian(
+    points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float
+) -> tuple[sparse.csr_array, np.ndarray]:
     """The `rows` of the Laplace-Beltrami operator on `points`, times spacing², and their tangent frames.
 
     The paper's Gaussian weights do not reproduce linear functions, so their minimiser is uneven and flat.
     These are the Laplacian of a local quadric, and exact on quadratic functions of the tangent coordinates.
     """
-    tree, order = build(points)
-    count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
-    patch = empty_patch(sketch, sketch, dimension, count)
-    index, weights, frames = _stencils(tree, points[order], points[rows], count, spacing, patch, room(count))
-    starts = np.arange(len(rows) + 1) * count
-    return sparse.csr_array((weights.ravel(), order[index].ravel(), starts), (len(rows), len(points))), frames
+    local = stencils(points, rows, dimension, spacing)
+    return local.matrix(np.einsum("ikkj->ij", local.second), len(points)), local.frames
 
 
-def reached(operator: sparse.csr_array) -> np.ndarray:
-    """The points that some row of `operator` reads."""
-    return np.flatnonzero(np.bincount(operator.indices))
+def reached(index: np.ndarray) -> np.ndarray:
+    """The points that occur in `index`."""
+    return np.flatnonzero(np.bincount(index.ravel()))
 
 
-def smoothest(
-    points: np.ndarray, values: np.ndarray, support: np.ndarray, dimension: int, spacing: float, flat: bool, stiffness: float
-) -> np.ndarray:
-    """The `values` at `points` that minimise E3 where `support` is under 1, held softly by the ring round them.
-
-    E3 is |L values|², plus `stiffness` times the squared differences of L values between neighbours, which
-    carries the ring's curvature across the hole. `flat` is the paper's membrane instead: L values = 0.
-    """
-    free = support < 1
-    rows = np.flatnonzero(free)
-    operator = laplacian(points, rows, dimension, spacing)[0]
-    if flat:
-        energy = operator.T @ operator
-    else:
-        for layer in range(3 if dimension < 3 else 1):
-            rows = reached(operator)
-            free[rows] |= layer < T.get('soft',2) and dimension < 3
-            operator = laplacian(points, rows, dimension, spacing)[0]
-        links = (abs(operator[:, rows]) > 0).astype(float)
-        links = (links + links.T) / (4 * stencil_size(dimension))
-        differences = sparse.diags_array(links.sum(1)) - links
-        energy = operator.T @ ((sparse.eye_array(len(rows)) + stiffness * differences) @ operator)
-    pull = support[free] ** 2 * T.get('hold',3.) * (1 + T.get('hs',.1) * stiffness) + 1e-12
-    inside = sparse.csr_array(energy)[free]
-    result = values.copy()
-    result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[free].mean(0)))
-    return result
-
-
-def _solve(matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:
-    """A positive definite system: by a banded factor, or by conjugate gradients where that would not fit."""
-    from scipy.linalg import solveh_banded
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-    from scipy.sparse.linalg import cg
-
-    matrix = sparse.csr_array(matrix)
-    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-    place = np.argsort(order)
-    entries = matrix.tocoo()
-    below, column = place[entries.row] - place[entries.col], place[entries.col]
-    if (below.max() + 1.0) * len(order) > _LARGEST_BAND:
-        return np.column_stack([cg(matrix, target, rtol=1e-7, maxiter=2000)[0] for target in targets.T])
-    band, lower = np.zeros((below.max() + 1, len(order)), order="F"), below >= 0
-    band[below[lower], column[lower]] = entries.data[lower]
-    band[0] *= 1 + 1e-13
-    return solveh_banded(band, targets[order], overwrite_ab=True, lower=True, check_finite=False)[place]
+@inner
+def _weights_of_term(patch: Patch, term: int, factor: float, own: int, scrap: np.ndarray, out: np.ndarray) -> None:
+    """The weights that give `factor` times one coefficient of the fit to the differences from the `own` row."""
+    for s in range(len(scrap)):
+        scrap[s] = factor * (s == term)
+    solve(patch.gram, scrap)
+    total = 0.0
+    for j in range(len(out)):
+        weight = 0.0
+        for s in range(len(scrap)):
+            weight += scrap[s] * patch.basis[s, j]
+        out[j] = weight * patch.weights[j]
+        total += out[j]
+    out[own] -= total
 
 
 @kernel
 def _stencils(
     tree: Tree, points: np.ndarray, centers: np.ndarray, count: int, spacing: float, patch: Patch, found: Found
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = patch.frame.shape
-    terms = len(patch.basis)
-    index, weights = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count))
-    frames, picked = np.empty((len(centers), dimension, sketch), np.float32), np.empty(terms)
+    index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count))
+    second = np.zeros((len(centers), dimension, dimension, count))
+    frames, scrap = np.empty((len(centers), dimension, sketch), np.float32), np.empty(len(patch.basis))
     radius2 = spacing * spacing
     for i in range(len(centers)):
         _, radius2 = nearest(tree, centers[i], count, radius2, found)
@@ -106,24 +94,20 @@ def _stencils(
         for j in range(count):  # a neighbour that lies steeply above the plane is on another sheet
             steep = patch.misfit2[j] / (patch.radius2[j] + 0.02)
             patch.weights[j] = patch.window[j] / (1.0 + steep**4) / (patch.radius2[j] + 0.1)
-        for s in range(terms):
-            picked[s] = 0.0
-        if terms > dimension + 1:
-            for k in range(dimension):
-                picked[dimension + (k + 1) * (k + 2) // 2] = 2.0
-        else:  # without quadratic terms: the plane through the others, less the point itself
-            picked[0], patch.weights[own] = 2.0 * dimension, 0.0
+            index[i, j] = found.index[j]
         factorise(patch, padded, 2e-4)
-        solve(patch.gram, picked)
-        total = 0.0
-        for j in range(count):
-            weight = 0.0
-            for s in range(terms):
-                weight += picked[s] * patch.basis[s, j]
-            index[i, j], weights[i, j] = found.index[j], weight * patch.weights[j] * spacing * spacing / radius2
-            total += weights[i, j]
-        weights[i, own] -= total
+        for k in range(dimension if len(scrap) > dimension + 1 else 0):
+            for other in range(k + 1):
+                term, factor = dimension + 1 + k * (k + 1) // 2 + other, (1 + (k == other)) * spacing**2 / radius2
+                _weights_of_term(patch, term, factor, own, scrap, second[i, k, other])
+                for j in range(count):
+                    second[i, other, k, j] = second[i, k, other, j]
+        patch.weights[own] = 0.0
+        factorise(patch, padded, 1e-3)
+        _weights_of_term(patch, 0 * own, 1.0, own, scrap, surplus[i])
         for k in range(dimension):
+            for j in range(count if len(scrap) == dimension + 1 else 0):  # a plane's surplus is all curvature
+                second[i, k, k, j] = 2 * surplus[i, j] * spacing**2 / radius2
             for a in range(sketch):
                 frames[i, k, a] = patch.frame[k, a]
-    return index, weights, frames
+    return index, second, surplus, frames

@@ -7,28 +7,11 @@ import numpy as np
 from .jit import kernel
 from .neighbors import neighbors
 from .patch import Patch, chart, empty_patch, factorise, gather, regress, solve, tangents, term_count
-from .renewal import Layout, near_seeds, stand
 from .surface import Surface
 from .tree import Found, Tree, nearest, room
 from . import T
 
 _WIDEST = 8  # how many times the usual count of neighbours a fit may take
-
-
-def settle(
-    points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout
-) -> tuple[np.ndarray, np.ndarray]:
-    """The points, with any that overstep a border moved back to it, and the data's support for each."""
-    points, support = points.copy(), np.ones(len(points), np.float32)
-    asked = exposed.copy()
-    asked[near_seeds(points, seeds, layout, surface.frames.shape[1])[0]] = True
-    rows = np.flatnonzero(asked)
-    for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
-        foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
-        beyond = (foot.leeway < -0.01 * layout.spacing) & (support[rows] == 1)
-        rows = rows[beyond]
-        points[rows] = foot.anchors[beyond] + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
-    return points, support
 
 
 def lift(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .laplacian import smoothest
+from .fairing import smoothest
 from .neighbors import closest
 from . import T
 
@@ -18,7 +18,7 @@ def mend(
     flat: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The full rows at `points`, and the expected squared error of each, which grows into the hole."""
-    mended = smoothest(points, rows, support, dimension, spacing, flat, T.get('st',30.))
+    mended = smoothest(points, rows, support, dimension, spacing, flat)
     backed = np.flatnonzero(support == 1)
     nearest, depth = closest(points[backed], points)
     return mended, variance[backed[nearest]] * (1 + (depth / spacing) ** 2)

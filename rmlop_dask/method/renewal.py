@@ -9,7 +9,8 @@ from scipy import sparse
 from .forces import Field
 from .holes import Ball, depths, hole_weights
 from .jit import kernel
-from .laplacian import laplacian, reached
+from .laplacian import laplacian, reached, stencils
+from .lift import interpolate
 from .neighbors import Search, neighbors
 from .sampling import packing
 from .support import Footing, footing
@@ -37,7 +38,7 @@ class Standing(NamedTuple):
 
 def repulsion_reach(dimension: int) -> float:
     """h2, in disk radii of the starting sample."""
-    return T.get('h',{1: 2.0, 2: 1.65, 3: 1.5}.get(dimension, 1.35))
+    return T.get('h',{1: 2.0, 2: 1.38, 3: 1.36}.get(dimension, 1.3))
 
 
 def near_seeds(
@@ -68,6 +69,22 @@ def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.nd
     return Standing(foot, support)
 
 
+def settle(
+    points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points, with any that overstep a border moved back to it, and the data's support for each."""
+    points, support = points.copy(), np.ones(len(points), np.float32)
+    asked = exposed.copy()
+    asked[near_seeds(points, seeds, layout, surface.frames.shape[1])[0]] = True
+    rows = np.flatnonzero(asked)
+    for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
+        foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
+        beyond = (foot.leeway < -T.get("sl",.01) * layout.spacing) & (support[rows] == 1)
+        rows = rows[beyond]
+        points[rows] = foot.anchors[beyond] + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
+    return points, support
+
+
 def renew(
     points: np.ndarray,
     own: int,
@@ -84,16 +101,39 @@ def renew(
     exposed = _drop_self_and_flag(points, index, layout.spacing) | (dimension > 3)
     foot, support = stand(points[:own], exposed, surface, seeds, layout)
     frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)
+    # Where the manifold turns within a spacing, the nearest row's plane is too rough a stand-in for the quadric.
+    bent = np.flatnonzero((_heights2(points, index, frames) > (T.get('bent',.2) * layout.spacing) ** 2) & (support == 1))
+    foot.anchors[bent], frames[bent] = interpolate(surface.tree, surface.rows, foot.anchors[bent], frames[bent])[:2]
     operator = sparse.csr_array((0, len(points)))
     loose = np.flatnonzero(support < 1)
     if len(loose):
         tau[loose] = hole_weights(points[loose], support[loose], balls)
-        operator, own_frames = laplacian(points, loose, dimension, layout.spacing)
-        frames[loose] = own_frames
+        local = stencils(points, loose, dimension, layout.spacing)
+        frames[loose] = local.frames
         curved = ~np.array([ball.flat for ball in balls])[depths(points[loose], balls)[1]]
-        rows = np.union1d(loose, reached(operator[curved]))
-        operator = laplacian(points, rows, dimension, layout.spacing)[0]
+        operator = laplacian(points, np.union1d(loose, reached(local.index[curved])), dimension, layout.spacing)[0]
     return Field(foot.anchors, frames, foot.outward, foot.leeway, support, tau, index, operator), exposed
+
+
+@kernel
+def _heights2(points: np.ndarray, index: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """The mean squared height of each point's neighbours over its frame."""
+    _, dimension, sketch = frames.shape
+    heights2 = np.empty(len(index))
+    for i in range(len(index)):
+        total, count = 0.0, 0
+        while count < index.shape[1] and index[i, count] >= 0:
+            j = np.uint32(index[i, count])
+            for a in range(sketch):
+                total += (points[j, a] - points[i, a]) ** 2
+            for k in range(dimension):
+                along = 0.0
+                for a in range(sketch):
+                    along += (points[j, a] - points[i, a]) * frames[i, k, a]
+                total -= along * along
+            count += 1
+        heights2[i] = total / max(count, 1)
+    return heights2
 
 
 @kernel

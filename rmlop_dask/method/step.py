@@ -22,8 +22,8 @@ class Sums(NamedTuple):
 
 
 def step_length(total: Sums) -> float:
-    """<Δq, Δg> / <Δg, Δg>, held within `LENGTH_RANGE`."""
-    return float(np.clip(total.move_change / total.change2, *LENGTH_RANGE)) if total.change2 else FIRST_LENGTH
+    """<Δq, Δg> / <Δg, Δg>, held within `LENGTH_RANGE`. Where the energy curves down, the quotient is no length."""
+    return float(np.clip(total.move_change / total.change2, *LENGTH_RANGE)) if total.move_change > 0 else FIRST_LENGTH
 
 
 @kernel

@@ -65,12 +65,17 @@ def _footing(
                 along += (points[i, a] - surface.rows[near, a]) * patch.frame[k, a]
             for a in range(sketch):
                 anchors[i, a] += along * patch.frame[k, a]
-        if not tested[i]:
-            continue
         spacing = surface.spacing[near]
+        if not tested[i] and found.distance2[0] < 1.5 * spacing * spacing:
+            continue
         radius = max(ball * spacing, 4 * noise)
-        reach2 = max(radius * radius, 1.2 * found.distance2[0])
-        count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, reach2, found)
+        distance = np.sqrt(found.distance2[0])
+        if distance > 0.8 * radius + 2 * margin:  # far from all data, in whatever direction
+            leeway[i] = 0.5 * spacing - distance
+            for a in range(sketch):
+                outward[i, a] = (points[i, a] - surface.rows[near, a]) / distance
+            continue
+        count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, max(radius, 1.1 * distance) ** 2, found)
         padded = gather(patch, surface.rows, found, count, anchors[i], radius)
         chart(patch, padded)
         ahead, middle = _roll_ball(patch, count, padded)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .first_fit import MOST_NEIGHBORS, Ballot, core_share, empty_ballot, first_level, take_frames, vote
 from .jit import kernel
+from .outliers import inliers
 from .patch import Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
 from .scales import Scales, ball_volume, fewest_neighbors
 from .tree import Found, Tree, build, restore, room, search
@@ -43,7 +44,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     frames = np.zeros((len(rows), dimension, sketch), np.float32)
     take_frames(ballot, 0.0, patch, frames)
 
-    kept = np.flatnonzero(_inliers(ballot.sums, parts, scales, total))
+    kept = np.flatnonzero(inliers(tree, rows[:, :sketch], ballot.sums, parts, scales, total))
     weight = ballot.sums[kept, 1:2]
     first_shift = ballot.shifts.take(kept, axis=0) / weight
     misfit2, variance, radius = np.ascontiguousarray((ballot.sums[kept, 2:5] / weight).T)
@@ -66,7 +67,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
             if not scales.adaptive:
                 break
             # Where a wider patch is far off, much of what the first level took for noise was detail.
-            detail = np.clip((surprise - T.get('r0',2.5)) / T.get('r1',6.), 0, 1)
+            detail = np.clip((surprise - T.get('r0',.7)) / T.get('r1',1.6), 0, 1)
             rows -= first_shift * detail[:, None]
         take_frames(ballot, 0.1, patch, frames)
         rows += ballot.shifts / (believed + T.get('eps',.04))[:, None]
@@ -78,18 +79,6 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
             break
     scalars = (values.astype(np.float32) for values in (spacing, np.sqrt(misfit2 / across), variance))
     return Surface(tree, rows, frames, *scalars), source[kept]
-
-
-def _inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> np.ndarray:
-    """The rows that some patch trusts, less small parts that are nowhere flat: clumps of outliers."""
-    trusted = sums[:, 0] > 0.05
-    if not scales.manifold:
-        return trusted
-    thickness = sums[:, 5] / (sums[:, 1] + 1e-300)
-    size, summed = np.bincount(parts, trusted), np.bincount(parts, thickness * trusted)
-    typical = np.median(thickness[trusted][::8]) if trusted.any() else 0
-    clump = (size < min(0.05 * total, 5000)) & (summed > max(0.2, 1.5 * typical) * size)
-    return trusted & ~clump[parts]
 
 
 @kernel
@@ -135,23 +124,24 @@ def _next_level(
         if reweigh(patch, padded, max(tolerance2, 12 * misfit2)) > 0.003 * effective:
             misfit2, effective = fit(patch, padded)
 
-        total, expected = 1e-30, 0.0
+        total, expected, noise = 1e-30, 0.0, 0.0
         for j in range(count):
             total += patch.weights[j]
             expected += patch.weights[j] * variance[found.index[j]]
+            noise += patch.weights[j] * noise2[found.index[j]]
         surprise = (misfit2 + 1e-13) / (c * expected / (total * radius * radius) + 1e-13)
         belief = min(surprise**-g, 1.0) if effective > 1.5 * len(patch.basis) else 0.0
         if belief > 0.02:
             regress(patch, padded, sketch, len(patch.offsets))
             vote(ballot, patch, found, count, number, belief * belief * radius, belief * belief)
             number += 1
-        density, surprise = total / radius**dimension, min(surprise, 30.0)
+        density, excess = total / radius**dimension, min(misfit2 * radius * radius * total / (noise + 1e-300), 8.0)
         for j in range(count):
             row, weight = found.index[j], patch.weights[j]
             sums = ballot.sums[row]
             sums[0] += weight
             sums[1] += weight * belief
-            sums[2] += weight * surprise
+            sums[2] += weight * excess
             sums[3] += weight * density
             ballot.covered[row] |= weight > (1 - core) ** 2
             growing[row] &= count < MOST_NEIGHBORS or not ballot.covered[row]

@@ -1,0 +1,101 @@
+"""The minimiser of the repair term over a hole: the smoothest patch that continues the ring round it."""
+
+import numpy as np
+from scipy import sparse
+
+from .laplacian import Stencils, reached, stencils
+from . import T
+
+_LARGEST_BAND = 4e7  # entries of a banded factor
+_SHORE_SAMPLE = 400
+
+
+def smoothest(
+    points: np.ndarray, values: np.ndarray, support: np.ndarray, dimension: int, spacing: float, flat: bool, final: bool = True
+) -> np.ndarray:
+    """The `values` at `points` that minimise E3 where `support` is under 1, held softly by the ring round them.
+
+    With `flat`, E3 is the paper's membrane: L values = 0 in the hole. Otherwise it is |L values|² over the ring
+    too, with L stiffer along the ring's creases than across them, plus the squared differences of L values
+    between neighbours, as far as the ring's own curvature is smooth: these carry that curvature across.
+    """
+    free = support < 1
+    rows = np.flatnonzero(free)
+    local = stencils(points, rows, dimension, spacing)
+    for layer in range(0 if flat else T.get('layers',4) if dimension < 3 else 1):
+        rows = reached(local.index)
+        free[rows] |= layer < T.get('soft',3) and dimension < 3
+        local = stencils(points, rows, dimension, spacing)
+    ring = support[rows] == 1
+    plain = local.matrix(np.einsum("ikkj->ij", local.second), len(points))
+    operator, stiffness = plain, 0.0
+    if dimension == 2 and ring.any():
+        grain = _grain(local, points, rows, ring, spacing)
+        operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second), len(points))
+    surplus = local.matrix(local.surplus, len(points))[np.flatnonzero(~ring)]
+    energy = operator.T @ operator + T.get('sur',3.) * (surplus.T @ surplus)
+    if dimension < 4 and ring.any() and final:
+        links = _links(local, rows, len(points))
+        stiffness = _stiffness(plain @ (points - points[rows[0]]), links, ring)
+        energy += stiffness * (operator.T @ ((sparse.diags_array(links.sum(1)) - links) @ operator))
+    pull = support[free] ** 2 * T.get('hold',4.) + 1e-12
+    inside = sparse.csr_array(energy)[np.flatnonzero(free)]
+    result = values.copy()
+    result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
+    return result
+
+
+def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarray, spacing: float) -> np.ndarray:
+    """For each row, a metric on its frame that is large in the direction along which the nearby ring is straight."""
+    shore = np.flatnonzero(ring)[:: 1 + ring.sum() // _SHORE_SAMPLE]
+    offsets = points[local.index[shore]] - points[rows[shore], None]
+    bends = local.second[shore].reshape(len(shore), 4, -1) @ offsets
+    bends = bends.reshape(len(shore), 2, -1)
+    frames = local.frames[shore].astype(float)
+    tensors = frames.transpose(0, 2, 1) @ (bends @ bends.transpose(0, 2, 1)) @ frames
+    here = (points[rows] - points[rows[0]]) / spacing
+    norms = (here**2).sum(1)
+    nearness = (norms[:, None] + norms[shore] - 2 * here @ here[shore].T + T.get('nr',4.)) ** -T.get('np',1.5)
+    spread = (nearness @ tensors.reshape(len(shore), -1)).reshape(len(rows), *tensors.shape[1:])
+    bent = local.frames @ spread @ local.frames.transpose(0, 2, 1)
+    total = np.trace(bent, axis1=1, axis2=2)[:, None, None] + 1e-300
+    softening = T.get('eps2',.02)
+    return ((1 + softening) * np.eye(2) - bent / total) * 2 / (1 + 2 * softening)
+
+
+def _links(local: Stencils, rows: np.ndarray, points: int) -> sparse.csr_array:
+    """Symmetric weights between the rows that are neighbours."""
+    links = local.matrix(np.full(local.index.shape, 0.25 / local.index.shape[1]), points)[:, rows]
+    return links + links.T
+
+
+def _stiffness(curvature: np.ndarray, links: sparse.csr_array, ring: np.ndarray) -> float:
+    """The weight of differences of curvature: high if, on the ring, they are small beside the curvature itself."""
+    first, second = links.nonzero()
+    known = ring[first] & ring[second]
+    if not known.any():
+        return 0.0
+    change = np.mean((curvature[first[known]] - curvature[second[known]]) ** 2)
+    ratio = np.mean(curvature[ring] ** 2) / (change + 1e-300)
+    if T.get('v'): print('ratio %.1f' % ratio, end=' ')
+    return T.get('st', float(min(T.get('sc',3.) * ratio**T.get('sp',2), 1000.0)))
+
+
+def _solve(matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:
+    """A positive definite system: by a banded factor, or by conjugate gradients where that would not fit."""
+    from scipy.linalg import solveh_banded
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+    from scipy.sparse.linalg import cg
+
+    matrix = sparse.csr_array(matrix)
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    place = np.argsort(order)
+    entries = matrix.tocoo()
+    column = place[entries.col]
+    below = place[entries.row] - column
+    if (below.max() + 1.0) * len(order) > _LARGEST_BAND:
+        return np.column_stack([cg(matrix, target, rtol=1e-7, maxiter=2000)[0] for target in targets.T])
+    band, lower = np.zeros((below.max() + 1, len(order)), order="F"), below >= 0
+    band[below[lower], column[lower]] = entries.data[lower]
+    band[0] *= 1 + 1e-12
+    return solveh_banded(band, targets[order], overwrite_ab=True, lower=True, check_finite=False)[place]
