@@ -1,24 +1,21 @@
 """The three verbs: repair, denoise and find_holes."""
 
-import tempfile
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import fields
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, fields
 from typing import Any
-
-import numpy as np
 
 from .engine import coordinator
 from .engine.runner import Progress, Runner
 from .engine.stepping import Step
+from .engine.workspace import lasting_scratch, passing_scratch
 from .errors import InputError
+from .io.folders import Folder
 from .io.outputs import Output
-from .io.places import working_folder
-from .io.scratch import Scratch, ZarrScratch
+from .io.places import is_inside
+from .io.scratch import ZarrScratch
 from .io.sources import open_source
-from .io.store import Columns, ZarrColumns, open_arrays
+from .io.store import Columns, ZarrColumns
 from .io.table import Source
 from .params import Hole, Settings, parse_holes, seed_of
 from .progress import progress_bar
@@ -54,41 +51,51 @@ def repair(
             or of `Hole`; or the path of such a list in JSON. A ball is a rough mark: data in it still count.
         n_points: Rows of the result; by default as many as the input has distinct valid rows.
         rng: A seed, or anything that `numpy.random.default_rng` takes.
-        store: Where the result goes: a zarr folder, or a file in the format of its extension.
+        store: Where the result goes, as a path or an fsspec URL: a zarr folder, or a file in the format of its
+            extension. If a run to the same place was cut short, the same call resumes it.
         chunk_size: Output points in a chunk, on average.
         neighbors: "exact", "approximate" (pynndescent), or "auto".
         scratch: A folder for scratch data that all workers see; by default they lie beside `store`.
-        force: Replace an existing result at `store`.
+        force: Replace an existing result at `store`, or an unfinished run of another job.
         load: When `store` is a file, whether the returned result holds the arrays too, or only the summary.
         progress: Whether to show a bar (by default, on a terminal or in a notebook), or a function to tell.
         callback: Called with each `Step`. If it returns true the steps end, and the run goes on to its result.
         **options: Any other field of `Settings`, and how to read the input: `columns`, `classes`,
-            `attributes`, `labels`, `measurements`, `key` and `storage_options`.
+            `attributes`, `labels`, `measurements`, `key`; and `storage_options`, for every URL.
     """
     source, settings = _prepare(
         points, rng, options | {"n_points": n_points, "chunk_size": chunk_size, "neighbors": neighbors}
     )
     marked = parse_holes(holes, len(source.schema.columns), settings.fill)
+    secrets = options.get("storage_options")
+    inputs, place = _places(source, scratch, secrets)
     with ExitStack() as stack:
-        output = None if store is None else stack.enter_context(Output(store, source.schema, source.paths, force))
+        output = None
+        if store is not None:
+            output = stack.enter_context(Output(store, source.schema, source.paths, force, secrets))
+            if place and is_inside(place, output.place):
+                raise InputError(f"scratch {place} lies inside the output: choose another place")
         runner = Runner(stack.enter_context(progress_bar(progress)))
         large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
-        staged = output if output and (output.is_zarr or large or not runner.shares_memory) else None
-        records = stack.enter_context(_scratch(runner, scratch, staged))
-        columns = Columns()
-        if isinstance(records, ZarrScratch):
-            columns = staged.columns if staged else ZarrColumns(records.root / "result")
+        if output and (output.is_zarr or large or place or not runner.shares_memory):
+            job = _job(source, settings, marked)
+            records = stack.enter_context(lasting_scratch(runner, place, inputs, output, source, job))
+            columns: Columns = output.columns()
+            if output.work.publishing:
+                output.complete()
+                return open_result(output.path, secrets)
+        else:
+            records = stack.enter_context(passing_scratch(runner, place, inputs))
+            columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
         summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
 
-        if output and output.is_zarr:
-            output.publish(summary, model)
-            return open_result(output.path)
-        arrays = open_arrays(columns.root, list(columns.arrays)) if isinstance(columns, ZarrColumns) else columns.arrays
+        if output and output.is_zarr and isinstance(columns, ZarrColumns):
+            output.publish(columns, summary, model)
+            return open_result(output.path, secrets)
         if output:
-            output.save(arrays, summary, model)
-        return Result(
-            {name: np.asarray(values) for name, values in arrays.items() if load or not output}, summary, model
-        )
+            output.save(columns.arrays, summary, model)
+        arrays = {name: values[:] for name, values in columns.arrays.items() if load or not output}
+        return Result(arrays, summary, model)
 
 
 def denoise(points: Any, n_points: int | None = None, rng: Any = 0, **options: Any) -> Result:
@@ -115,7 +122,8 @@ def find_holes(
     With `left_open`, the enclosed gaps that it would think too large follow. Other options are those of `repair`.
     """
     source, settings = _prepare(points, rng, options)
-    with progress_bar(progress) as bar, _scratch(runner := Runner(bar), scratch, None) as records:
+    inputs, place = _places(source, scratch, options.get("storage_options"))
+    with progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
         found, left = coordinator.find(runner, records, source, settings)
     return found + left if left_open else found
 
@@ -128,16 +136,19 @@ def _prepare(points: Any, rng: Any, options: dict[str, Any]) -> tuple[Source, Se
     return open_source(points, **{name: options[name] for name in _READING if name in options}), settings
 
 
-@contextmanager
-def _scratch(runner: Runner, place: Place | None, output: Output | None) -> Iterator[Scratch]:
-    """Scratch data in `place`, or beside the output, or else in memory or a temporary folder."""
-    if place is None and output is not None:
-        yield ZarrScratch(output.work / "scratch")
-    elif place is None and runner.shares_memory:
-        yield Scratch()
-    elif place is None and not runner.is_local:
-        raise InputError("workers on other machines need a place that they all see: give store or scratch")
-    else:
-        parent = Path(tempfile.gettempdir() if place is None else place).expanduser().absolute()
-        with working_folder(parent / f"rmlop-{uuid.uuid4().hex}") as folder:
-            yield ZarrScratch(folder)
+def _places(source: Source, scratch: Place | None, secrets: Any) -> tuple[list[Folder], Folder | None]:
+    """The inputs that workers must see, and the place for scratch data."""
+    place = None if scratch is None else Folder.at(scratch, secrets)
+    inputs = [Folder.at(path, secrets) for path in source.paths]
+    if place and (holder := next((path for path in inputs if is_inside(place, path)), None)):
+        raise InputError(f"scratch {place} lies inside the input {holder}: choose another place")
+    # A zarr array that was opened by the caller reaches its URL with options of its own.
+    return [path for path in inputs if path.local or secrets], place
+
+
+def _job(source: Source, settings: Settings, holes: list[Hole] | None) -> dict[str, Any]:
+    """All that decides a result but the input's values, under the names that an error gives them."""
+    return asdict(settings) | {
+        "the input": [asdict(source.schema), source.rows, len(source.blocks), source.cheap],
+        "holes": holes and [hole.to_json() for hole in holes],
+    }

@@ -6,6 +6,14 @@ from contextlib import contextmanager
 
 from ..errors import InputError
 
+# Nobody reads these workers' profiles. They hold no results, and a paused one would only keep its batches waiting.
+_LOCAL = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+}
+
 
 @contextmanager
 def connect(workers: int | None, memory_limit: str | None, scheduler: str | None) -> Iterator[None]:
@@ -17,6 +25,7 @@ def connect(workers: int | None, memory_limit: str | None, scheduler: str | None
     if not (workers or scheduler):
         yield
         return
+    import dask
     from dask.utils import parse_bytes
     from distributed import Client, LocalCluster
 
@@ -35,6 +44,7 @@ def connect(workers: int | None, memory_limit: str | None, scheduler: str | None
     # The dashboard's default address listens on every interface, whatever `host` says.
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True}
     with (
+        dask.config.set(_LOCAL),
         LocalCluster(
             n_workers=workers, threads_per_worker=1, memory_limit=limit, silence_logs=logging.ERROR, **loopback
         ) as local,

@@ -112,13 +112,12 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
 
 def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
     """Bring P into chunks, and fit each chunk's surface."""
-    runner.check_workers(scratch, source.paths)
     censuses, blocks, design = survey(runner, scratch, source, settings)
     holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
     balls = [Ball(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
-    chunks = shuffle(runner, scratch, blocks, design, settings.seed, centers)
+    chunks = shuffle(runner, scratch, blocks, censuses, design, settings.seed, centers)
     scales = find_scales(runner, scratch, chunks, sketch, settings)
     beyond = np.maximum(sketch.remainder(given) - 1.5 * design.remainder, 0)
     for ball, gap in zip(balls, np.hypot(np.min([chunk.gaps for chunk in chunks], axis=0), beyond), strict=True):

@@ -1,13 +1,11 @@
 """Running one stage: the same flat graph on Dask's threads, a configured scheduler or the active Client."""
 
-import functools
 import itertools
-import os
-import threading
+import operator
+import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import dask
@@ -15,12 +13,21 @@ import dask.base
 import dask.local
 import dask.threaded
 
-from ..errors import StoreError
-from ..io.scratch import Scratch
+from ..errors import RmlopError
+from ..io.journal import Journal
+from ..io.scratch import DamageError, Scratch, ZarrScratch
+from .batches import Batch, Packer, Parcel, one_blas_thread
+
+__all__ = ["Progress", "Runner", "one_blas_thread"]
 
 Value = TypeVar("Value")
+Finished = Callable[[Sequence[int], Sequence[Any]], None]
 
-_BATCHES_PER_THREAD = 2
+# Batches for each of a cluster's threads. Steps are many and short; of other stages a failure should lose little.
+_STEP_BATCHES, _OTHER_BATCHES = 3, 12
+_BATCH_SECONDS = 0.3  # a step that takes less is one batch for each thread; batching never changes a bit
+_COMMIT_SECONDS, _COMMIT_SHARE = 0.1, 0.005  # the least time between commits within a stage, and its share of the run
+_GRAPH_BYTES = 4 << 20
 
 
 class Progress(NamedTuple):
@@ -32,15 +39,27 @@ class Progress(NamedTuple):
 
 
 class Runner:
-    """Runs stages, and keeps the seconds that each took."""
+    """Runs stages, and keeps the seconds that each took.
+
+    A run's stages are a function of the earlier ones' values. So with a journal, which `attach` gives, a later
+    attempt calls the same stages in the same order, and only the tasks that have no entry run.
+
+    Attributes:
+        slots: How many tasks fit in a worker's memory at once, where that is fewer than its threads.
+    """
 
     def __init__(self, progress: Callable[[Progress], None] | None = None) -> None:
-        self._get = dask.base.get_scheduler() or dask.threaded.get
+        # Asking Dask imports distributed, which a small job cannot afford; without it there is no Client.
+        configured = "distributed" in sys.modules or dask.config.get("scheduler", None)
+        self._get = (configured and dask.base.get_scheduler()) or dask.threaded.get
         self._progress = progress or (lambda _: None)
         owner = getattr(self._get, "__self__", None)
-        self.client = owner if hasattr(owner, "scheduler_info") else None
+        self.client: Any = owner if hasattr(owner, "scheduler_info") else None
         self.shares_memory = self._get in (dask.threaded.get, dask.local.get_sync)
         self.seconds: dict[str, float] = {}
+        self.slots: int | None = None
+        self._step_seconds = 0.0
+        self.attach(None)
 
     @property
     def is_local(self) -> bool:
@@ -50,101 +69,111 @@ class Runner:
         addresses = self.client.nthreads()
         return all(address.startswith("inproc://") or "://127." in address for address in addresses)
 
+    def attach(self, scratch: Scratch | None, journal: Journal | None = None) -> None:
+        """From now on send large arguments through `scratch`, and count stages from 0 in `journal`."""
+        self._scratch = scratch if isinstance(scratch, ZarrScratch) else None
+        self._packer, self._journal, self._number = Packer(self._scratch), journal, 0
+        self._replayed = max(journal.entries, default=-1) if journal else -1
+        self._hold_drops()
+
     def map(self, stage: str, task: Callable[..., Value], items: Sequence[tuple[Any, ...]]) -> list[Value]:
         """`task(*item)` for each item, in order. What a task returns is small; its data go to the scratch."""
         if not items:
             return []
-        start = time.perf_counter()
-        self._progress(Progress(stage, 0, len(items)))
-        if any(dask.is_dask_collection(value) for item in items for value in item):
-            batches = dask.compute(*(dask.delayed(_Batch(task, [()]))(*item) for item in items), scheduler=self._get)
-        else:
-            count = len(items)
-            if self.client is not None:
-                count = min(count, _BATCHES_PER_THREAD * max(sum(self.client.nthreads().values()), 1))
-            edges, name = [len(items) * i // count for i in range(count + 1)], f"{stage}-{uuid.uuid4().hex}"
-            graph = {(name, i): (_Batch(task, items[a:b]),) for i, (a, b) in enumerate(itertools.pairwise(edges))}
-            batches = self._run(stage, graph, len(items))
-        self._progress(Progress(stage, len(items), len(items)))
-        self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
-        return [value for batch in batches for value in batch]
+        number, total, journal = self._number, len(items), self._journal
+        values, seconds = self._recall(stage, total)
+        self._spend(stage, seconds)
+        fresh: dict[int, Value] = {}
+        start = since = time.perf_counter()
+
+        def finished(indices: Sequence[int], batch: Sequence[Value]) -> None:
+            nonlocal since
+            fresh.update(zip(indices, batch, strict=True))
+            done, now = len(values) + len(fresh), time.perf_counter()
+            if done == total or now - since > max(_COMMIT_SECONDS, _COMMIT_SHARE * sum(self.seconds.values())):
+                if journal is not None:
+                    journal.commit(number, stage, total, fresh, now - since)
+                self._spend(stage, now - since)
+                values.update(fresh)
+                fresh.clear()
+                since = now
+            self._progress(Progress(stage, done, total))
+
+        if pending := {index: item for index, item in enumerate(items) if index not in values}:
+            self._progress(Progress(stage, len(values), total))
+            self._run(stage, task, pending, finished)
+            if stage == "steps":
+                self._step_seconds = time.perf_counter() - start
+        self._number += 1
+        self._hold_drops()
+        return [values[index] for index in range(total)]
 
     def call(self, stage: str, task: Callable[..., Value], *arguments: Any) -> Value:
         """One task."""
         return self.map(stage, task, [arguments])[0]
 
-    def check_workers(self, scratch: Scratch, inputs: Sequence[str]) -> None:
-        """Have every worker prove that it sees the input and the scratch data."""
-        if self.client is not None:
-            import numpy as np
+    def _spend(self, stage: str, seconds: float) -> None:
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + seconds
 
-            scratch.put("proof/0", {"token": np.ones(1)})
-            for worker, unseen in self.client.run(_first_unseen, scratch, inputs).items():
-                if unseen:
-                    raise StoreError(f"worker {worker} cannot see {unseen}: use a place that all workers share")
+    def _hold_drops(self) -> None:
+        """A stage is committed before its inputs are dropped, and those are gone before the next is committed."""
+        if self._scratch is not None:
+            self._scratch.replaying = self._number <= self._replayed
 
-    def _run(self, stage: str, graph: dict[Any, Any], total: int) -> Sequence[Any]:
-        done = 0
+    def _recall(self, stage: str, total: int) -> tuple[dict[int, Any], float]:
+        if self._journal is None:
+            return {}, 0.0
+        for entry in self._journal.entries.get(self._number, ()):
+            if (entry.stage, entry.total) != (stage, total):
+                raise DamageError(f"the unfinished run went on to {entry.stage!r} where this one goes on to {stage!r}")
+        return self._journal.recall(self._number)
 
-        def finished(_: Any, batch: list[Any], *__: Any) -> None:
-            nonlocal done
-            done += len(batch)
-            self._progress(Progress(stage, done, total))
-
-        if self.client is None:
+    def _run(self, stage: str, task: Callable[..., Any], items: dict[int, Any], finished: Finished) -> None:
+        name = f"{stage}-{uuid.uuid4().hex}"
+        if any(hasattr(value, "__dask_graph__") for item in items.values() for value in item):
+            calls = [dask.delayed(Batch(task, [()], self.slots))(*item) for item in items.values()]
+            finished(list(items), [batch[0] for batch in dask.compute(*calls, scheduler=self._get)])
+        elif self.client is not None:
+            self._submit(stage, name, task, items, finished)
+        else:
+            graph = {(name, index): (Batch(task, [item], self.slots),) for index, item in items.items()}
             get = dask.local.get_sync if self.shares_memory and len(graph) == 1 else self._get
-            return get(graph, list(graph), callbacks=[(None, None, None, finished, None)])
-        from distributed import as_completed
+            callbacks = [(None, None, None, lambda key, batch, *_: finished(key[1:], batch), None)]
+            get(graph, list(graph), callbacks=callbacks)
 
-        futures = self.client.get(graph, list(graph), sync=False)
+    def _submit(
+        self, stage: str, name: str, task: Callable[..., Any], items: dict[int, Any], finished: Finished
+    ) -> None:
+        """Each worker is offered the same run of neighbouring chunks at every stage, so that its cache hits."""
+        from concurrent.futures import CancelledError
+
+        from distributed import KilledWorker, as_completed
+
+        workers = sorted(self.client.nthreads().items())
+        threads = [address for address, count in workers for _ in range(count)]
+        each = min(int(self._step_seconds / _BATCH_SECONDS) + 1, _STEP_BATCHES) if stage == "steps" else _OTHER_BATCHES
+        count = min(len(items), each * max(len(threads), 1))
+        order, edges = list(items), [len(items) * i // count for i in range(count + 1)]
+        batches = {(name, i): order[a:b] for i, (a, b) in enumerate(itertools.pairwise(edges))}
+        packed, futures = self._packer.pack(task), []
         try:
-            for _, batch in as_completed(futures, with_results=True):
-                finished(None, batch)
-            return self.client.gather(futures)
-        except BaseException:
-            self.client.cancel(futures)
-            raise
-
-
-class _Batch:
-    """Some items of a stage as one task. Dask does not look inside it."""
-
-    def __init__(self, task: Callable[..., Any], items: Sequence[tuple[Any, ...]]) -> None:
-        self.task, self.items = task, items
-
-    def __call__(self, *first: Any) -> list[Any]:
-        with one_blas_thread():
-            return [self.task(*first, *item) for item in self.items]
-
-
-def _first_unseen(scratch: Scratch, inputs: Sequence[str]) -> str | None:
-    try:
-        scratch.get("proof/0")
-    except StoreError:
-        return "the store"
-    return next((f"the input {path}" for path in inputs if "://" not in path and not os.path.exists(path)), None)
-
-
-_BLAS_LOCK = threading.Lock()
-_BLAS_USERS: list[Any] = []
-
-
-@functools.cache
-def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  # loads SciPy's own BLAS, for the controller to find
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread while any task runs: its bits change with its number of threads."""
-    with _BLAS_LOCK:
-        _BLAS_USERS.append(None if _BLAS_USERS else _blas().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _BLAS_LOCK:
-            if limit := _BLAS_USERS.pop():
-                limit.restore_original_limits()
+            for home, group in itertools.groupby(batches, lambda key: threads[key[1] * len(threads) // count :][:1]):
+                keys = list(group)
+                parcels = [Parcel(packed, self._packer.pack([items[i] for i in batches[k]]), self.slots) for k in keys]
+                loose = {"workers": home, "allow_other_workers": True} if home else {}
+                at_once = max(_GRAPH_BYTES // max(len(parcel.items) for parcel in parcels), 1)
+                futures += self.client.map(operator.call, parcels, key=keys, batch_size=at_once, **loose)
+            for ready in as_completed(futures, loop=self.client.loop).batches():
+                for future, batch in zip(ready, self.client.gather(ready), strict=True):
+                    future.release()  # or else it is run again if its worker dies
+                    finished(batches[future.key], batch)
+        except KilledWorker:
+            raise RmlopError(
+                f"workers keep dying in stage {stage!r}, most likely for want of memory: "
+                "give them more, or lower chunk_size (--chunk-size)"
+            ) from None
+        except CancelledError:
+            raise RmlopError(f"the cluster was lost or gave up the work, in stage {stage!r}") from None
+        finally:
+            for future in futures:
+                future.release()

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
 from ..io.scratch import Record, Scratch
 from ..method.identity import distinct, row_keys
 from ..method.partition import CELL, cells_of, route
 from ..method.tree import build, query, room
 from .runner import Runner
-from .survey import Block, Design, attributes_of, read_block
+from .survey import Block, Census, Design, attributes_of, digest, read_block
 
 _FAN_OUT = 24
-_BATCH_BYTES = 64 << 20
+_BATCH_BYTES = 32 << 20
 
 
 class Piece(NamedTuple):
@@ -36,10 +37,17 @@ class Chunk(NamedTuple):
 
 
 def shuffle(
-    runner: Runner, scratch: Scratch, blocks: Sequence[Block | None], design: Design, seed: int, centers: np.ndarray
+    runner: Runner,
+    scratch: Scratch,
+    blocks: Sequence[Block | None],
+    censuses: Sequence[Census],
+    design: Design,
+    seed: int,
+    centers: np.ndarray,
 ) -> list[Chunk]:
     """Write `rows/c` and `cells/c` for each chunk c that has rows; chunks are numbered by their place."""
-    written = runner.map("shuffle", partial(_scatter, scratch, design, seed), list(enumerate(blocks)))
+    items = [(number, block, censuses[number].digest) for number, block in enumerate(blocks)]
+    written = runner.map("shuffle", partial(_scatter, scratch, design, seed), items)
     scratch.drop("input")
     level = 0
     while True:
@@ -82,23 +90,27 @@ def _batches(pieces: list[Piece]) -> list[list[Piece]]:
     return batches
 
 
-def _scatter(scratch: Scratch, design: Design, seed: int, number: int, block: Block | None) -> list[Piece]:
+def _scatter(
+    scratch: Scratch, design: Design, seed: int, number: int, block: Block | None, surveyed: int
+) -> list[Piece]:
     record = read_block(scratch, number, block)
+    if digest(record) != surveyed:
+        raise InputError("the input changed while it was being read: run again when nothing writes to it")
     keys = row_keys(record["points"], seed)[0]
     record, used = record | {"keys": keys}, keys <= np.uint64(design.last_key)
     if not used.all():
         record = take(record, np.flatnonzero(used))
     rows = design.sketch.encode(record["points"])
     record = {"rows": rows, "keys": record["keys"], "chunk": route(design.partition, rows), **attributes_of(record)}
-    return _split(scratch, f"pieces/0/{number}", record, 0, len(design.partition.cuts))
+    return _split(scratch, "pieces/0", number, record, 0, len(design.partition.cuts))
 
 
 def _split_again(scratch: Scratch, level: int, number: int, pieces: list[Piece]) -> list[Piece]:
     record = join([scratch.get(piece.name) for piece in pieces])
-    return _split(scratch, f"pieces/{level}/{number}", record, pieces[0].first, pieces[0].last)
+    return _split(scratch, f"pieces/{level}", number, record, pieces[0].first, pieces[0].last)
 
 
-def _split(scratch: Scratch, name: str, record: Record, first: int, last: int) -> list[Piece]:
+def _split(scratch: Scratch, folder: str, number: int, record: Record, first: int, last: int) -> list[Piece]:
     """Write the rows in up to `_FAN_OUT` pieces, keeping their order within each."""
     step = -(-(last - first) // _FAN_OUT)
     group = ((record["chunk"] - first) // step).astype(np.uint8)
@@ -108,7 +120,7 @@ def _split(scratch: Scratch, name: str, record: Record, first: int, last: int) -
         if len(rows):
             part = take(record, rows)
             size = sum(values.nbytes for values in part.values())
-            pieces.append(Piece(f"{name}-{start}", start, min(start + step, last), size))
+            pieces.append(Piece(f"{folder}/{number * _FAN_OUT + len(pieces)}", start, min(start + step, last), size))
             scratch.put(pieces[-1].name, part)
     return pieces
 

@@ -1,7 +1,8 @@
 """The first pass: count the rows, sample them, and from the sample design the sketch and the chunks."""
 
 import math
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Census(NamedTuple):
     rows: int
     blank: int  # with no finite coordinate
     partial: int  # with some
+    digest: int  # of the values, by which a change is noticed
 
 
 class Design(NamedTuple):
@@ -69,7 +71,7 @@ def survey(
     """
     columns = len(source.schema.columns)
     _check_columns(columns, settings)
-    keep = not (source.cheap and (runner.shares_memory or source.paths))
+    keep = not source.cheap
     share = min(1.2 * _sample_size(source.rows, columns, settings) / max(source.rows, 1), 1.0)
     blocks: list[Block | None] = list(source.blocks)
     for attempt in range(64):
@@ -83,6 +85,20 @@ def survey(
             return censuses, blocks, design
         share = min(4 * share, 1.0)
     raise AssertionError("a sample of all rows always gives a design")
+
+
+def is_unchanged(runner: Runner, scratch: Scratch, source: Source, censuses: Mapping[int, Census]) -> bool:
+    """Whether the blocks that an earlier attempt surveyed still hold the same values."""
+    digests = runner.map("check", partial(_digest_block, scratch), [(n, source.blocks[n]) for n in censuses])
+    return digests == [census.digest for census in censuses.values()]
+
+
+def digest(record: Record) -> int:
+    """A checksum of a block's coordinates and attributes."""
+    value = 0
+    for values in record.values():
+        value = zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, value)
+    return value
 
 
 def center_on_rows(
@@ -157,7 +173,11 @@ def _survey_block(
     chosen = chosen[distinct(keys[chosen])]
     scratch.put(f"sample/{attempt}/{number}", {"keys": keys[chosen], "points": points[chosen]})
     blank = int(np.count_nonzero(finite == 0))
-    return Census(len(points), blank, int(np.count_nonzero(keys == INVALID)) - blank)
+    return Census(len(points), blank, int(np.count_nonzero(keys == INVALID)) - blank, digest(record))
+
+
+def _digest_block(scratch: Scratch, number: int, block: Block) -> int:
+    return digest(read_block(scratch, number, block))
 
 
 def _last_key(share: float) -> int:

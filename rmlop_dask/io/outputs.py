@@ -1,21 +1,22 @@
-"""An output path: checked before any work, written under another name, and renamed when it is whole."""
+"""An output path: checked before any work, written under another name, and put in place when it is whole."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from .places import check_output, publish, working_folder
-from .store import ZarrColumns, is_result
+from ..errors import InputError
+from .files import File
+from .folders import Folder
+from .places import check_apart, check_output, publish
+from .store import ZarrColumns, stored_summary
 from .table import BLOCK_VALUES, Schema, Table
+from .work import Work
 
 
 class Output:
-    """Where a result goes. As a context, it removes its working folder at the end."""
+    """Where a result goes: a path or a URL. As a context, it gives up its working folder at the end."""
 
     def __init__(
         self,
@@ -25,36 +26,44 @@ class Output:
         force: bool,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        given = Path(place).expanduser()
-        self.path, self.schema = given.resolve(), schema
-        self.is_zarr = given.suffix.lower() in (".zarr", "")
+        self.place, self.schema, self.force = Folder.at(place, storage_options), schema, force
+        self.path = self.place.path
+        self.is_zarr = File.at(place).suffix in (".zarr", "")
         if not self.is_zarr:
             from .writers import check_writable
 
-            check_writable(given, schema)
-        check_output(given, inputs, force, is_result if self.is_zarr else lambda _: False)
-        self._stack = ExitStack()
+            check_writable(self.path, schema)
+        self.work, self._inputs = Work(self.place), inputs
+        check_apart(self.work.folder, "the output's working folder", inputs)
+        self.check()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self.work.release()
 
-    @cached_property
-    def work(self) -> Path:
-        """The working folder, beside the output."""
-        return self._stack.enter_context(working_folder(self.path.with_name(self.path.name + ".partial")))
+    def check(self) -> None:
+        """Refuse to replace what is at the output now. What an interrupted publication left there is ours."""
+        if self.place.local or not self.work.publishing:
+            force = self.force or self.work.publishing
+            check_output(self.place, self._inputs, force, lambda root: self.is_zarr and bool(stored_summary(root)))
 
-    @cached_property
     def columns(self) -> ZarrColumns:
-        """The arrays of the result to be."""
-        return ZarrColumns(self.work / "result")
+        """The arrays of the result to be, in the working folder."""
+        return ZarrColumns(self.work.run / "result")
 
-    def publish(self, summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+    def publish(self, columns: ZarrColumns, summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
         """Make the filled `columns` the result."""
-        self.columns.finish(summary, {name: np.asarray(values) for name, values in model.items()})
-        publish(self.columns.root, self.path)
+        columns.finish(summary, {name: np.asarray(values) for name, values in model.items()})
+        self.check()
+        self.work.note(publishing=True)
+        self.complete()
+
+    def complete(self) -> None:
+        """Finish a publication that has begun."""
+        if self.work.publishing:
+            publish(self.work.run / "result", self.place, self.work.run / "replaced")
 
     def save(self, arrays: Mapping[str, Any], summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
         """Write finished arrays, a block at a time."""
@@ -65,15 +74,28 @@ class Output:
             for start in range(0, rows, size):
                 yield {name: _plain(values[start : start + size]) for name, values in arrays.items()}
 
-        if self.is_zarr:
-            self.columns.create({name: _plain(values[:0]) for name, values in arrays.items()}, rows, size)
-            for number, block in enumerate(blocks()):
-                self.columns.write(number * size, block)
-            self.publish(summary, model)
-        else:
+        if not self.is_zarr:
             from .writers import write_file
 
-            write_file(self.path, self.schema, rows, map(self._table, blocks()))
+            self.check()
+            write_file(self.path, self.schema, rows, map(self._table, blocks()), storage_options=self.place.options)
+            return
+        self.work.claim()
+        if self.work.progress() and not self.force:
+            raise InputError(f"{self.work.folder} holds an unfinished run: discard it with force=True (--force)")
+        self.complete()
+        self.work.begin({})
+        try:
+            columns = self.columns()
+            columns.create({name: _plain(values[:0]) for name, values in arrays.items()}, rows, size)
+            for number, block in enumerate(blocks()):
+                columns.write(number * size, block)
+            self.publish(columns, summary, model)
+        except BaseException:
+            if not self.work.publishing and self.work.is_owned():
+                self.work.clear()
+            raise
+        self.work.clear()
 
     def _table(self, block: Mapping[str, np.ndarray]) -> Table:
         attributes = {name: block[f"attribute_{i}"] for i, name in enumerate(self.schema.kinds)}

@@ -11,6 +11,9 @@ from .tree import Tree
 CELL = 64
 """A cell holds at most this many rows, and has one landmark."""
 
+_NEAR = 12
+_HEAVIEST = 20  # or else a few outliers, which stand for much empty space, would take half of the chunks
+
 
 class Partition(NamedTuple):
     """Cuts between chunks: entry k parts the chunks before k from those from k on, within one half of a half."""
@@ -28,19 +31,37 @@ class Cells(NamedTuple):
 
 
 def fit_partition(sample: np.ndarray, chunks: int) -> Partition:
-    """Halve the sample along its widest axis, again and again, into `chunks` parts of one size."""
+    """Halve the sample along its widest axis, again and again, into `chunks` parts of one weight."""
     axes, cuts = np.zeros(chunks, np.int64), np.zeros(chunks)
-    pending = [(0, chunks, sample)]
+    pending = [(0, chunks, sample, _weights(sample))] if chunks > 1 else []
     while pending:
-        first, last, rows = pending.pop()
+        first, last, rows, weights = pending.pop()
         if last - first > 1 and len(rows):
             middle = (first + last) // 2
-            axes[middle] = axis = np.argmax(rows.var(0))
-            rank = len(rows) * (middle - first) // (last - first)
-            cuts[middle] = np.partition(rows[:, axis], rank)[rank]
+            axes[middle] = axis = np.argmax(weights @ (rows - np.average(rows, 0, weights)) ** 2)
+            order = np.argsort(rows[:, axis], kind="stable")
+            total = np.cumsum(weights[order])
+            cuts[middle] = rows[order[np.searchsorted(total, total[-1] * (middle - first) / (last - first))], axis]
             low = rows[:, axis] < cuts[middle]
-            pending += [(first, middle, rows[low]), (middle, last, rows[~low])]
+            pending += [(first, middle, rows[low], weights[low]), (middle, last, rows[~low], weights[~low])]
     return Partition(axes, cuts)
+
+
+def sample_volumes(sample: np.ndarray) -> tuple[np.ndarray, float]:
+    """The volume of manifold that each row of a sample stands for, with a mean of 1, and a rough dimension.
+
+    The dimension is Levina and Bickel's estimate from the distances to a few neighbours.
+    """
+    distances = np.sort(neighbors(sample, sample, min(_NEAR + 1, len(sample)))[1], axis=1)[:, 1:]
+    distances = np.maximum(distances, 1e-12)
+    dimension = 1 / max(float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1))), 1 / 30)
+    volumes = (distances[:, -1] / distances.max()) ** max(round(dimension), 1)
+    return volumes / volumes.mean(), dimension
+
+
+def _weights(sample: np.ndarray) -> np.ndarray:
+    """A row's share of the input or of the even output, whichever is more: so no chunk has much of either."""
+    return np.clip(sample_volumes(sample)[0], 1, _HEAVIEST)
 
 
 @kernel

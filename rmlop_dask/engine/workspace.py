@@ -1,0 +1,168 @@
+"""Where a run keeps its data, whether it resumes an earlier one, and what it leaves when it ends."""
+
+import hashlib
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+from ..errors import InputError, StoreError
+from ..io.folders import Folder
+from ..io.journal import Journal
+from ..io.outputs import Output
+from ..io.scratch import DamageError, Scratch, ZarrScratch
+from ..io.table import Source
+from ..io.work import run_name
+from .runner import Runner
+from .survey import is_unchanged
+
+
+@contextmanager
+def passing_scratch(runner: Runner, place: Folder | None, inputs: Sequence[Folder]) -> Iterator[Scratch]:
+    """Scratch data that end with the run: in `place`, or else in memory or a temporary folder."""
+    if place is None and runner.shares_memory:
+        yield Scratch()
+        return
+    if place is None and not runner.is_local:
+        raise InputError("workers on other machines need a place that they all see: give store or scratch")
+    scratch = ZarrScratch((place or Folder.at(tempfile.gettempdir())) / run_name())
+    try:
+        prove_sight(runner, [scratch.root], inputs)
+        runner.attach(scratch)
+        yield scratch
+    finally:
+        scratch.forget()
+        scratch.root.remove()
+
+
+@contextmanager
+def lasting_scratch(
+    runner: Runner,
+    place: Folder | None,
+    inputs: Sequence[Folder],
+    output: Output,
+    source: Source,
+    job: Mapping[str, Any],
+) -> Iterator[Scratch]:
+    """Scratch data and a journal that outlive a failure, and are taken up again if `job` and the input are the same."""
+    work = output.work
+    described = {**job, "scratch": place and str(place), "the release": version("rmlop-dask")}
+    marks = {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in described.items()}
+    work.claim()
+    resumed = _can_resume(runner, place, inputs, output, source, marks)
+    if resumed:
+        work.take_over()
+    else:
+        output.complete()
+        work.begin(marks, place)
+    journal, scratch = work.journal(), None
+    try:
+        scratch = ZarrScratch(work.scratch(place))
+        if not resumed:
+            output.check()
+            prove_sight(runner, [work.run, scratch.root], inputs)
+        scratch.drop("arguments")
+        runner.attach(scratch, journal)
+        yield scratch
+    except BaseException as error:
+        _leave(error, output, place, journal, resumed)
+        raise
+    finally:
+        if scratch is not None:
+            scratch.forget()
+    work.fence()
+    work.clear(place)
+
+
+def prove_sight(runner: Runner, folders: Sequence[Folder], inputs: Sequence[Folder]) -> None:
+    """Have every worker prove that it sees the input, and reads and writes the same folders as this process."""
+    if runner.client is None:
+        return
+    runner.client.wait_for_workers(1)
+    proofs = [folder / f"proof-{uuid.uuid4().hex}" for folder in folders]
+    try:
+        for proof in proofs:
+            proof.create()
+            proof.write("asked", b"?")
+        faults = runner.client.run(_first_fault, proofs, inputs, on_error="ignore")
+    finally:
+        for proof in proofs:
+            proof.remove()
+    for worker, fault in faults.items():
+        if fault:
+            raise StoreError(f"worker {worker} {fault}: use a place that all workers share")
+
+
+def _first_fault(proofs: Sequence[Folder], inputs: Sequence[Folder]) -> str | None:
+    try:
+        for proof in proofs:
+            if not proof.read("asked"):
+                return f"cannot see the store {str(proof).rpartition('/')[0]}"
+            proof.write("answered", b"!")
+        return next((f"cannot see the input {place}" for place in inputs if not place.kind()), None)
+    except StoreError as error:
+        return str(error)
+
+
+def _can_resume(
+    runner: Runner,
+    place: Folder | None,
+    inputs: Sequence[Folder],
+    output: Output,
+    source: Source,
+    marks: Mapping[str, str],
+) -> bool:
+    """Whether the working folder holds this very job. One that holds another is refused, unless forced."""
+    work = output.work
+    earlier = work.manifest.get("job")
+    if not earlier or (output.force and work.manifest.get("damaged")) or not (journal := work.journal()).entries:
+        return False
+    changed = [name for name, mark in marks.items() if earlier.get(name) != mark]
+    if not changed:
+        scratch = ZarrScratch(work.scratch(place))
+        prove_sight(runner, [work.run, scratch.root], inputs)
+        runner.attach(scratch)
+        try:
+            censuses = journal.recall(0)[0]
+            if not censuses:
+                raise DamageError(f"the journal in {work.run} has lost its first entry")
+        except DamageError as error:
+            if output.force or work.publishing:
+                return False
+            raise _damaged(error) from None
+        changed = [] if is_unchanged(runner, scratch, source, censuses) else ["the input"]
+    if changed and not output.force:
+        raise InputError(
+            f"{work.folder} holds an unfinished run, and {', '.join(changed)} changed since: "
+            "run it as before to resume, or discard it with force=True (--force)"
+        )
+    return not changed
+
+
+def _leave(error: BaseException, output: Output, place: Folder | None, journal: Journal, resumed: bool) -> None:
+    """After a failure, keep what a resume can use. Input that is refused leaves nothing."""
+    work = output.work
+    with suppress(StoreError):
+        if not work.is_owned():
+            return
+        if not journal.entries or (isinstance(error, InputError) and not resumed and not _is_written(journal)):
+            work.clear(place)
+            return
+        if isinstance(error, DamageError):
+            work.note(damaged=True)
+    if isinstance(error, DamageError):
+        raise _damaged(error) from None
+    if isinstance(error, StoreError):
+        raise StoreError(f"{error}; progress is kept, and the same job resumes it") from None
+
+
+def _is_written(journal: Journal) -> bool:
+    """Whether the result was made, so that what is refused is its place and not the input."""
+    return journal.progress()["stage"] == "write"
+
+
+def _damaged(error: DamageError) -> DamageError:
+    return DamageError(f"{error}: restore it and run again, or start afresh with force=True (--force)")
