@@ -1,13 +1,17 @@
-"""The three verbs: repair, denoise and find_holes."""
+"""The verbs: repair, denoise, find_holes and plan."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, fields
 from typing import Any
 
 from .engine import coordinator
+from .engine.cluster import parse_memory
+from .engine.planning import Outline, Plan, Workers, make_plan, peek
 from .engine.runner import Progress, Runner
 from .engine.stepping import Step
+from .engine.survey import FEWEST_ROWS
 from .engine.workspace import lasting_scratch, passing_scratch
 from .errors import InputError
 from .io.folders import Folder
@@ -68,14 +72,12 @@ def repair(
     )
     marked = parse_holes(holes, len(source.schema.columns), settings.fill)
     secrets = options.get("storage_options")
-    inputs, place = _places(source, scratch, secrets)
+    inputs, place = _places(points, source, scratch, secrets)
     with ExitStack() as stack:
-        output = None
-        if store is not None:
-            output = stack.enter_context(Output(store, source.schema, source.paths, force, secrets))
-            if place and is_inside(place, output.place):
-                raise InputError(f"scratch {place} lies inside the output: choose another place")
+        output = None if store is None else stack.enter_context(_output(store, source, place, force, secrets))
         runner = Runner(stack.enter_context(progress_bar(progress)))
+        if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
+            make_plan(Outline.least(source, settings), settings, Workers.of(runner))
         large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
         if output and (output.is_zarr or large or place or not runner.shares_memory):
             job = _job(source, settings, marked)
@@ -122,10 +124,48 @@ def find_holes(
     With `left_open`, the enclosed gaps that it would think too large follow. Other options are those of `repair`.
     """
     source, settings = _prepare(points, rng, options)
-    inputs, place = _places(source, scratch, options.get("storage_options"))
+    inputs, place = _places(points, source, scratch, options.get("storage_options"))
     with progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
         found, left = coordinator.find(runner, records, source, settings)
     return found + left if left_open else found
+
+
+def plan(
+    points: Any,
+    holes: Any = "auto",
+    n_points: int | None = None,
+    rng: Any = 0,
+    store: Place | None = None,
+    *,
+    workers: int | None = None,
+    memory_limit: str | int | None = None,
+    scratch: Place | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Plan:
+    """Say what `repair` would need: chunks, halo share, memory a task, scratch space and time.
+
+    It reads a few blocks of the input and writes nothing. It refuses what `repair` would refuse at once, such as a
+    chunk that does not fit in a worker's memory.
+
+    Args:
+        workers: Plan for this many workers of one thread, in place of the active Client or this machine.
+        memory_limit: The memory of each worker, in bytes or as text such as "2GB".
+        **options: As for `repair`.
+    """
+    source, settings = _prepare(points, rng, options | {"n_points": n_points})
+    parse_holes(holes, len(source.schema.columns), settings.fill)
+    place = _places(points, source, scratch, secrets := options.get("storage_options"))[1]
+    if store is not None:
+        _output(store, source, place, force, secrets)
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
+    crew = Workers.of(runner := Runner())
+    if workers:
+        crew = Workers(workers, 1, crew.memory and crew.memory // (workers if runner.client is None else 1))
+    if memory_limit is not None:
+        crew = crew._replace(memory=parse_memory(memory_limit))
+    return make_plan(peek(runner, source, settings), settings, crew)
 
 
 def _prepare(points: Any, rng: Any, options: dict[str, Any]) -> tuple[Source, Settings]:
@@ -136,19 +176,28 @@ def _prepare(points: Any, rng: Any, options: dict[str, Any]) -> tuple[Source, Se
     return open_source(points, **{name: options[name] for name in _READING if name in options}), settings
 
 
-def _places(source: Source, scratch: Place | None, secrets: Any) -> tuple[list[Folder], Folder | None]:
+def _places(points: Any, source: Source, scratch: Place | None, secrets: Any) -> tuple[list[Folder], Folder | None]:
     """The inputs that workers must see, and the place for scratch data."""
     place = None if scratch is None else Folder.at(scratch, secrets)
     inputs = [Folder.at(path, secrets) for path in source.paths]
     if place and (holder := next((path for path in inputs if is_inside(place, path)), None)):
         raise InputError(f"scratch {place} lies inside the input {holder}: choose another place")
     # A zarr array that was opened by the caller reaches its URL with options of its own.
-    return [path for path in inputs if path.local or secrets], place
+    named = isinstance(points, str | os.PathLike | list | tuple)
+    return [path for path in inputs if path.local or named], place
+
+
+def _output(store: Place, source: Source, scratch: Folder | None, force: bool, secrets: Any) -> Output:
+    output = Output(store, source.schema, source.paths, force, secrets)
+    if scratch and (is_inside(scratch, output.place) or is_inside(scratch, output.work.folder)):
+        raise InputError(f"scratch {scratch} lies inside the output or its working folder: choose another place")
+    return output
 
 
 def _job(source: Source, settings: Settings, holes: list[Hole] | None) -> dict[str, Any]:
     """All that decides a result but the input's values, under the names that an error gives them."""
-    return asdict(settings) | {
+    return {
+        **asdict(settings),
         "the input": [asdict(source.schema), source.rows, len(source.blocks), source.cheap],
-        "holes": holes and [hole.to_json() for hole in holes],
+        "holes": "auto" if holes is None else [hole.to_json() for hole in holes],
     }

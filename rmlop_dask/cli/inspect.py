@@ -1,23 +1,33 @@
 """The commands that need no input cloud: info and demo."""
 
 import json
-from pathlib import Path
+from typing import Any
 
 import click
 
 from . import options as shared
-from .text import describe
+from .text import describe, describe_unfinished
 
 
 @click.command()
-@click.argument("result", type=click.Path(path_type=Path))
+@click.argument("result")
+@shared.storage
 @shared.as_json
-def info(result: Path, as_json: bool) -> None:
-    """Describe a stored RESULT."""
-    from ..io.store import read_summary
+def info(result: str, storage_options: Any, as_json: bool) -> None:
+    """Describe a stored RESULT, or say how far an unfinished run to it has come."""
+    from ..io.folders import Folder
+    from ..io.store import read_summary, stored_summary
+    from ..io.work import Work
 
-    summary = read_summary(result)
+    root = Folder.at(result.rstrip("/").removesuffix(".partial"), storage_options)
+    state = Work(root).progress()
+    if state and stored_summary(root) is None:
+        click.echo(json.dumps(state, indent=1) if as_json else describe_unfinished(state))
+        return
+    summary = read_summary(root) | ({"unfinished": state} if state else {})
     click.echo(json.dumps(summary, indent=1) if as_json else describe(summary))
+    if state and not as_json:
+        click.echo(describe_unfinished(state))
 
 
 @click.command()
@@ -26,15 +36,11 @@ def demo() -> None:
     import numpy as np
 
     from ..api import repair
+    from ..datasets import torus
 
-    rng = np.random.default_rng(0)
-    ring, tube = rng.uniform(0, 2 * np.pi, (2, 30_000))
-    clean = np.column_stack(
-        [(1 + 0.4 * np.cos(tube)) * np.cos(ring), (1 + 0.4 * np.cos(tube)) * np.sin(ring), 0.4 * np.sin(tube)]
-    )
-    noisy = (clean + rng.normal(0, 0.01, clean.shape))[np.linalg.norm(clean - [1.4, 0, 0], axis=1) > 0.3]
-    result = repair(noisy, n_points=8000)
+    cloud = torus(30_000)
+    result = repair(cloud.points, n_points=8000)
     click.echo(describe(result.summary))
-    for name, points in ("input", noisy), ("output", result.points), ("fill", result.points[result.hole >= 0]):
-        distance = np.hypot(np.hypot(points[:, 0], points[:, 1]) - 1, points[:, 2]) - 0.4
-        click.echo(f"RMS distance of the {name} from the true torus: {np.sqrt(np.mean(distance**2)):.5f}")
+    for name, points in ("input", cloud.points), ("output", result.points), ("fill", result.points[result.hole >= 0]):
+        error = np.sqrt(np.mean(cloud.shape.distance(points) ** 2))
+        click.echo(f"RMS distance of the {name} from the true torus: {error:.5f}")

@@ -1,7 +1,9 @@
 """The options that commands share. Each has the name that it has in Python."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,8 +26,28 @@ def _choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
+def _storage_options(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    """The error never quotes the text, which may hold secrets."""
+    try:
+        options = None if text is None else json.loads(text if "{" in text else Path(text).read_bytes())
+        if isinstance(options, dict | None):
+            return options
+    except (OSError, ValueError):
+        pass
+    raise InputError("--storage-options takes a JSON object, or the path of a file that holds one")
+
+
+storage = click.option(
+    "--storage-options", metavar="FILE.json|JSON", callback=_storage_options, help="fsspec's options for every URL."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force = click.option("--force", is_flag=True, help="Replace an existing output.")
+
+writing = _together(
+    force,
+    click.option("--report", metavar="FILE.html", help="Also write a page that shows the result."),
+    click.option("--dry-run", is_flag=True, help="Print the chunks, memory, scratch space and time, and stop."),
+)
 
 marking = _together(
     click.option("--hole", multiple=True, metavar="X,Y,...:RADIUS", help="A ball round a hole, or @ROW:RADIUS."),
@@ -58,6 +80,7 @@ reading = _together(
     click.option("--labels", metavar="A,B,...", help="Attributes to copy, never blend."),
     click.option("--measurements", metavar="A,B,...", help="Attributes to interpolate."),
     click.option("--key", help="The array in a .zarr or .npz file, or the obsm key in a .h5ad."),
+    storage,
 )
 
 running = _together(

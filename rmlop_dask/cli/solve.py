@@ -1,12 +1,17 @@
 """The commands that read a cloud: repair, denoise and holes."""
 
 import json
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import InputError
 from . import options as shared
-from .text import describe, hole_lines
+from .text import describe, hole_lines, table
+
+if TYPE_CHECKING:
+    from ..engine.planning import Plan
 
 
 @click.command()
@@ -17,12 +22,13 @@ from .text import describe, hole_lines
 @shared.solving
 @shared.reading
 @shared.running
-@shared.force
+@shared.writing
 @shared.as_json
 def repair(**options: Any) -> None:
     """Denoise INPUT, even it out, fill its holes, and write OUTPUT.
 
     Several inputs, or a glob, are tiles of one cloud. The output's extension gives its format.
+    If a run is cut short, the same command resumes it.
     """
     _solve(shared.marked_holes(options), **options)
 
@@ -33,7 +39,7 @@ def repair(**options: Any) -> None:
 @shared.solving
 @shared.reading
 @shared.running
-@shared.force
+@shared.writing
 @shared.as_json
 def denoise(**options: Any) -> None:
     """Denoise INPUT and even it out, inventing nothing, and write OUTPUT."""
@@ -57,9 +63,50 @@ def holes(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     click.echo(json.dumps(entries, indent=1) if as_json else "\n".join(hole_lines(entries)) or "no holes")
 
 
-def _solve(marked: Any, /, inputs: tuple[str, ...], output: str, as_json: bool, **options: Any) -> None:
+def _solve(
+    marked: Any,
+    /,
+    inputs: tuple[str, ...],
+    output: str,
+    as_json: bool,
+    report: str | None,
+    dry_run: bool,
+    **options: Any,
+) -> None:
     from ..api import repair
 
+    if report is not None:
+        _check_report(report, [*inputs, output], options["force"])
+    if dry_run or options["memory_limit"]:  # workers with too little memory would not even start
+        planned = _plan(list(inputs), marked, output, **options)
+        if dry_run:
+            click.echo(json.dumps(planned.to_json(), indent=1) if as_json else table(planned.lines()))
+            return
     with shared.cluster(options):
-        summary = repair(list(inputs), marked, store=output, load=False, **shared.given(options)).summary
-    click.echo(json.dumps(summary, indent=1) if as_json else describe(summary))
+        result = repair(list(inputs), marked, store=output, load=report is not None, **shared.given(options))
+        if report is not None:
+            result.report(report, source_name=", ".join(map(_short_name, inputs)), force=options["force"])
+    click.echo(json.dumps(result.summary, indent=1) if as_json else describe(result.summary))
+
+
+def _plan(inputs: list[str], marked: Any, output: str, /, scheduler: str | None, **options: Any) -> "Plan":
+    """The plan for a running cluster, or for a local one, which need not be started for that."""
+    from ..api import plan
+    from ..engine.cluster import check_cluster, connect
+
+    check_cluster(options["workers"], options["memory_limit"], scheduler)
+    with connect(None, None, scheduler):
+        return plan(inputs, marked, store=output, **shared.given(options))
+
+
+def _check_report(report: str, others: list[str], force: bool) -> None:
+    from ..io.places import check_output
+
+    if "://" in report or not report.lower().endswith((".html", ".htm")):
+        raise InputError(f"--report takes a local file whose name ends in .html, not {_short_name(report)!r}")
+    check_output(Path(report), others, force, lambda _: False)
+
+
+def _short_name(path: str) -> str:
+    """A file's own name, without the folders or the query of a URL."""
+    return Path(path.partition("?")[0] if "://" in path else path).name

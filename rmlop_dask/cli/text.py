@@ -30,7 +30,27 @@ def describe(summary: Mapping[str, Any]) -> str:
     holes = hole_lines([*summary["holes"], *summary["left_open"]])
     if len(holes) > _MOST_HOLES:
         holes[_MOST_HOLES:] = [f"and {len(holes) - _MOST_HOLES:,} more: see --json"]
-    return "\n".join([f"{name:<12}{text}" for name, text in lines.items() if text] + holes)
+    return "\n".join([table(lines), *holes])
+
+
+def describe_unfinished(state: Mapping[str, Any]) -> str:
+    """How far a run came."""
+    stage = f"step {state['round']}" if state["stage"] == "steps" else f"stage {_names([state['stage']])}"
+    tasks = f", with {state['done']:,} of {state['total']:,} tasks done" if state["total"] else ""
+    return table(
+        {
+            "unfinished": f"a run has come as far as {stage}{tasks}",
+            "kept in": state["folder"],
+            "next": "its data are damaged: --force starts afresh"
+            if state["damaged"]
+            else "the same command resumes it",
+        }
+    )
+
+
+def table(lines: Mapping[str, str]) -> str:
+    """The lines that have any text, each after its name."""
+    return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
 
 
 def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ..errors import InputError
 
@@ -15,18 +15,32 @@ _LOCAL = {
 }
 
 
-@contextmanager
-def connect(workers: int | None, memory_limit: str | None, scheduler: str | None) -> Iterator[None]:
-    """Keep a Client active: on local worker processes, on a running scheduler, or, given neither, none."""
+def parse_memory(limit: str | int) -> int:
+    """A memory limit in bytes."""
+    from dask.utils import parse_bytes
+
+    with suppress(ValueError, TypeError, AttributeError, OverflowError):
+        if (size := parse_bytes(limit)) > 0:
+            return size
+    raise InputError(f"memory_limit (--memory-limit) takes a size such as 2GB, not {limit!r}")
+
+
+def check_cluster(workers: int | None, memory_limit: str | None, scheduler: str | None) -> None:
+    """Refuse options that contradict each other."""
     if workers and scheduler:
         raise InputError("--workers starts a cluster, and --scheduler joins one: use one or the other")
     if memory_limit and not workers:
         raise InputError("--memory-limit is for the workers that --workers starts")
+
+
+@contextmanager
+def connect(workers: int | None, memory_limit: str | None, scheduler: str | None) -> Iterator[None]:
+    """Keep a Client active: on local worker processes, on a running scheduler, or, given neither, none."""
+    check_cluster(workers, memory_limit, scheduler)
     if not (workers or scheduler):
         yield
         return
     import dask
-    from dask.utils import parse_bytes
     from distributed import Client, LocalCluster
 
     if scheduler:
@@ -37,10 +51,7 @@ def connect(workers: int | None, memory_limit: str | None, scheduler: str | None
         with client:
             yield
         return
-    try:
-        limit = parse_bytes(memory_limit) if memory_limit else "auto"
-    except ValueError:
-        raise InputError(f"--memory-limit takes a size such as 2GB, not {memory_limit!r}") from None
+    limit = parse_memory(memory_limit) if memory_limit else "auto"
     # The dashboard's default address listens on every interface, whatever `host` says.
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True}
     with (

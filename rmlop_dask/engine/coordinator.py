@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..io.scratch import Scratch
+from ..io.scratch import Scratch, ZarrScratch
 from ..io.store import Columns
 from ..io.table import Source
 from ..method.detect import Gap
@@ -22,6 +22,7 @@ from ..params import Fill, Hole, Settings
 from .drafting import Auto, detect, make_draft, start
 from .finishing import finish
 from .fitting import Sheet, find_scales, fit_surfaces
+from .planning import Outline, Workers, cache_bytes, make_plan
 from .runner import Runner, one_blas_thread
 from .shuffle import Chunk, shuffle
 from .stepping import Step, assemble, descend
@@ -113,6 +114,10 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
 def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
     """Bring P into chunks, and fit each chunk's surface."""
     censuses, blocks, design = survey(runner, scratch, source, settings)
+    outline = Outline(
+        design.rows, len(source.schema.columns), design.sketch.width, design.sketch.size, design.dimension
+    )
+    _fit_memory(runner, scratch, outline, settings)
     holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
@@ -138,6 +143,16 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     if asked == "auto":
         return "approximate" if dimension >= 12 and chunk_size >= 50_000 else "exact"
     return "approximate" if asked == "approximate" else "exact"
+
+
+def _fit_memory(runner: Runner, scratch: Scratch, outline: Outline, settings: Settings) -> None:
+    """Refuse a job whose chunks do not fit. Where they barely do, run fewer at once and cache less."""
+    workers = Workers.of(runner)
+    plan = make_plan(outline, settings, workers)
+    logger.info("%r", plan)
+    runner.slots = plan.tasks_at_once if plan.tasks_at_once < workers.threads_each else None
+    if isinstance(scratch, ZarrScratch):
+        scratch.cache_bytes = cache_bytes(workers.memory)
 
 
 def _in_sketch(length: float | None, sketch: Sketch) -> float | None:

@@ -115,7 +115,7 @@ def _split(scratch: Scratch, folder: str, number: int, record: Record, first: in
     step = -(-(last - first) // _FAN_OUT)
     group = ((record["chunk"] - first) // step).astype(np.uint8)
     parts = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    pieces = []
+    pieces: list[Piece] = []
     for start, rows in zip(range(first, last, step), parts, strict=False):
         if len(rows):
             part = take(record, rows)

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..io.scratch import Record, Scratch
 from ..io.table import Source, Table
 from ..method.identity import INVALID, distinct, row_keys
-from ..method.partition import Partition, fit_partition
+from ..method.partition import Partition, fit_partition, sample_volumes
 from ..method.sketch import Sketch, fit_sketch
 from ..params import Hole, Settings
 from .runner import Runner
@@ -43,6 +43,8 @@ class Design(NamedTuple):
     partition: Partition
     last_key: int  # rows with greater keys are not used
     remainder: float  # the typical distance of a row from the sketch's span, in sketch units
+    rows: int  # about how many are used
+    dimension: int  # a first guess, for planning
 
 
 def as_record(table: Table, name: str = "points") -> Record:
@@ -70,7 +72,7 @@ def survey(
     The sample is the distinct rows with the least keys, so it is the same however the input is ordered or cut.
     """
     columns = len(source.schema.columns)
-    _check_columns(columns, settings)
+    check_columns(columns, settings)
     keep = not source.cheap
     share = min(1.2 * _sample_size(source.rows, columns, settings) / max(source.rows, 1), 1.0)
     blocks: list[Block | None] = list(source.blocks)
@@ -132,15 +134,22 @@ def chunk_count(rows: float, width: int, settings: Settings) -> int:
     return 1 if load < 0.05 else 2 * math.ceil(load / 2)
 
 
-def _sketch_rows(columns: int) -> int:
+def rows_used(rows: float, settings: Settings) -> int:
+    """How many of the distinct valid rows are used."""
+    return math.ceil(min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), 100_000)))
+
+
+def sketch_rows(columns: int) -> int:
+    """How many rows the sketch is fitted to."""
     return int(np.clip(2**25 // columns, 1000, 20_000))
 
 
 def _sample_size(rows: float, columns: int, settings: Settings) -> int:
-    return max(_sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(rows, min(columns, 64), settings))
+    return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(rows, min(columns, 64), settings))
 
 
-def _check_columns(columns: int, settings: Settings) -> None:
+def check_columns(columns: int, settings: Settings) -> None:
+    """Refuse too many columns, or too few for the settings."""
     if columns > MAX_COLUMNS:
         raise InputError(f"the points have {columns:,} columns, and the limit is {MAX_COLUMNS:,}: are rows points?")
     for name in ("dimension", "sketch_size", "rank"):
@@ -149,6 +158,14 @@ def _check_columns(columns: int, settings: Settings) -> None:
             raise InputError(f"{name} is {value}, and the points have only {columns} columns")
         if value < (settings.dimension or 0):
             raise InputError(f"{name} is {value}, and must be at least dimension, {settings.dimension}")
+
+
+def check_size(rows: float, settings: Settings) -> None:
+    """Refuse too few distinct valid rows."""
+    if rows < FEWEST_ROWS:
+        raise InputError(f"too few points: {FEWEST_ROWS} distinct valid rows are needed, and the input has {rows}")
+    if (settings.n_points or 0) > MAX_UPSAMPLING * rows:
+        raise InputError(f"n_points is {settings.n_points:,}, and at most {MAX_UPSAMPLING} times the input's rows")
 
 
 def _check_rows(census: Census) -> None:
@@ -190,22 +207,20 @@ def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings:
     keys = np.concatenate([part["keys"] for part in parts])
     order = distinct(keys)
     sample = np.concatenate([part["points"] for part in parts])[order]
-    columns, first = sample.shape[1], _sketch_rows(sample.shape[1])
+    columns, first = sample.shape[1], sketch_rows(sample.shape[1])
     rows = len(sample) if len(sample) < first else first * 2.0**64 / float(keys[order[first - 1]])
     wanted = _sample_size(rows, columns, settings)
     if len(sample) < wanted and share < 1:
         return None
-    if rows < FEWEST_ROWS:
-        raise InputError(f"too few points: {FEWEST_ROWS} distinct valid rows are needed, and the input has {rows}")
-    if (settings.n_points or 0) > MAX_UPSAMPLING * rows:
-        raise InputError(f"n_points is {settings.n_points:,}, and at most {MAX_UPSAMPLING} times the input's rows")
+    check_size(rows, settings)
 
     sketch = fit_sketch(sample[:first], settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
-    used = min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), 100_000))
+    used = rows_used(rows, settings)
     chunks = chunk_count(used, sketch.width, settings)
     sketched = sketch.project(sample[: min(wanted, max(2000, 2 * _SAMPLE_PER_CHUNK * chunks))])
     remainder = float(np.median(sketch.remainder(sample[:200])))
-    return Design(sketch, fit_partition(sketched, chunks), _last_key(used / rows), remainder)
+    dimension = settings.dimension or sample_volumes(sketched[:1000])[1]
+    return Design(sketch, fit_partition(sketched, chunks), _last_key(used / rows), remainder, used, dimension)
 
 
 def _fetch_rows(scratch: Scratch, number: int, rows: np.ndarray, block: Block | None) -> np.ndarray:

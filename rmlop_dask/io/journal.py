@@ -46,7 +46,7 @@ class Journal:
 
     def recall(self, number: int) -> tuple[dict[int, Any], float]:
         """The values of a stage's finished tasks, by their place, and the seconds that they took."""
-        values, seconds = {}, 0.0
+        values, seconds = dict[int, Any](), 0.0
         for entry in self.entries.get(number, ()):
             content = self.folder.read(str(entry))
             if content is None or not is_sealed(content):

@@ -47,15 +47,16 @@ def fit_partition(sample: np.ndarray, chunks: int) -> Partition:
     return Partition(axes, cuts)
 
 
-def sample_volumes(sample: np.ndarray) -> tuple[np.ndarray, float]:
+def sample_volumes(sample: np.ndarray) -> tuple[np.ndarray, int]:
     """The volume of manifold that each row of a sample stands for, with a mean of 1, and a rough dimension.
 
     The dimension is Levina and Bickel's estimate from the distances to a few neighbours.
     """
     distances = np.sort(neighbors(sample, sample, min(_NEAR + 1, len(sample)))[1], axis=1)[:, 1:]
     distances = np.maximum(distances, 1e-12)
-    dimension = 1 / max(float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1))), 1 / 30)
-    volumes = (distances[:, -1] / distances.max()) ** max(round(dimension), 1)
+    growth = float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1)))
+    dimension = max(round(1 / max(growth, 1 / sample.shape[1])), 1)
+    volumes = (distances[:, -1] / distances.max()) ** dimension
     return volumes / volumes.mean(), dimension
 
 

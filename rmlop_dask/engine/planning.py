@@ -1,0 +1,226 @@
+"""What a job will need, worked out before it runs, and the refusal of one that cannot fit in memory."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from ..io.scratch import CACHE_BYTES, Scratch
+from ..io.table import BLOCK_VALUES, Source
+from ..method.partition import CELL, sample_volumes
+from ..method.sampling import evenly
+from ..method.sketch import fit_sketch
+from ..params import Settings
+from .fitting import halo_size
+from .runner import Runner
+from .survey import Block, check_columns, check_size, chunk_count, read_block, rows_used, sketch_rows
+
+IDLE_BYTES = 330_000_000
+"""What a worker process takes with its libraries and kernels loaded."""
+
+_USABLE = 0.95  # a nanny restarts a worker at this share of its limit
+_UNEVEN = 1.5  # a large chunk beside the mean
+_SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
+_PEEKED_BLOCKS = 3
+
+
+class Outline(NamedTuple):
+    """What decides a job's costs: the rows that it uses, and the columns of an input row, a coded one and a sketch."""
+
+    rows: int
+    columns: int
+    width: int
+    sketch: int
+    dimension: int
+
+    @classmethod
+    def least(cls, source: Source, settings: Settings) -> "Outline":
+        """The cheapest that an input can turn out to be, before any row is read."""
+        columns = len(source.schema.columns)
+        return cls(rows_used(source.rows, settings), columns, min(columns, 3), min(columns, 3), 1)
+
+
+class Workers(NamedTuple):
+    """The threads of all workers, and the threads and the memory limit of the one that has least."""
+
+    threads: int
+    threads_each: int
+    memory: int | None
+
+    @classmethod
+    def of(cls, runner: Runner) -> "Workers":
+        """A cluster's workers, or else this process and its machine."""
+        if runner.client is None:
+            import psutil
+
+            return cls(os.cpu_count() or 1, os.cpu_count() or 1, psutil.virtual_memory().total)
+        workers = runner.client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [(worker["memory_limit"], worker["nthreads"]) for worker in workers if worker["memory_limit"]]
+        memory, each = min(limits, default=(None, 1))
+        return cls(max(sum(worker["nthreads"] for worker in workers), 1), each, memory)
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a job is expected to need. All but `chunks` and the limits are estimates, good to about a factor of 2.
+
+    Attributes:
+        rows: The input rows that are used.
+        n_points: The output points.
+        dimension: A first guess at the intrinsic dimension.
+        chunks: How many chunks the cloud is cut into.
+        halo_share: The rows that a chunk reads of its neighbours, as a share of its own.
+        task_bytes: The memory of the largest task.
+        worker_bytes: The memory of a worker that runs one such task.
+        memory_limit: The memory that a worker has, if that is known.
+        tasks_at_once: How many tasks a worker runs at once: fewer than its threads where memory is tight.
+        scratch_bytes: The most scratch data at any time.
+        threads: The threads of all workers.
+        seconds: The run's time on those threads.
+    """
+
+    rows: int
+    n_points: int
+    dimension: int
+    chunks: int
+    halo_share: float
+    task_bytes: int
+    worker_bytes: int
+    memory_limit: int | None
+    tasks_at_once: int
+    scratch_bytes: int
+    threads: int
+    seconds: float
+
+    def to_json(self) -> dict[str, Any]:
+        """The plan as JSON values."""
+        return asdict(self)
+
+    def lines(self) -> dict[str, str]:
+        """The plan in words, by topic."""
+        limit = f" of its {size_text(self.memory_limit)}" if self.memory_limit else ""
+        return {
+            "points": f"{self.rows:,} in, {self.n_points:,} out; dimension about {self.dimension}",
+            "chunks": f"{self.chunks:,}, whose halos add {self.halo_share:.0%}",
+            "memory": f"{size_text(self.task_bytes)} a task; a worker needs {size_text(self.worker_bytes)}{limit}, "
+            f"and runs {self.tasks_at_once} at once",
+            "scratch": size_text(self.scratch_bytes),
+            "time": f"about {time_text(self.seconds)} on {self.threads:,} threads",
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan: {self.chunks:,} chunks, {size_text(self.task_bytes)} a task, "
+            f"{size_text(self.scratch_bytes)} of scratch data, about {time_text(self.seconds)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>" for name, text in self.lines().items()
+        )
+        return f"<div><p><b>Plan</b></p><table>{rows}</table></div>"
+
+
+def size_text(size: float) -> str:
+    """Bytes in the decimal units that `--memory-limit` takes."""
+    unit, name = (1e12, "TB") if size >= 1e12 else (1e9, "GB") if size >= 0.9995e9 else (1e6, "MB")
+    return f"{size / unit:.3g} {name}"
+
+
+def time_text(seconds: float) -> str:
+    """A duration, no more exactly than it is known."""
+    unit, name = (3600, "h") if seconds >= 5400 else (60, "min") if seconds >= 90 else (1, "s")
+    return f"{float(f'{seconds / unit:.2g}'):g} {name}"
+
+
+def peek(runner: Runner, source: Source, settings: Settings) -> Outline:
+    """An input's outline, from a few of its blocks."""
+    columns = len(source.schema.columns)
+    check_columns(columns, settings)
+    numbers = evenly(len(source.blocks), min(len(source.blocks), _PEEKED_BLOCKS))
+    task = partial(_some_rows, min(sketch_rows(columns) // 3, 2000))
+    sample = np.concatenate(runner.map("plan", task, [(source.blocks[number],) for number in numbers]))
+    check_size(source.rows, settings)
+    if len(sample) < 3:
+        return Outline.least(source, settings)
+    sketch = fit_sketch(sample, settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
+    dimension = (
+        settings.dimension or sample_volumes(sketch.project(sample[evenly(len(sample), min(len(sample), 2000))]))[1]
+    )
+    return Outline(rows_used(source.rows, settings), columns, sketch.width, sketch.size, dimension)
+
+
+def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
+    """The plan, or an error if a worker cannot hold one chunk."""
+    rows, columns, width, sketch, dimension = outline
+    outputs, chunks = settings.n_points or rows, chunk_count(rows, width, settings)
+    halo, task = _halo_share(outline, outputs, chunks), _task_bytes(outline, settings)
+    room = _room(workers.memory)
+    if task > room:
+        raise _refusal(outline, settings, workers.memory or 0)
+    at_once = int(min(room // task, workers.threads_each))
+    busy = min(workers.threads * at_once / workers.threads_each, chunks)
+    near, frame = 2 ** min(dimension, 6) / 4, dimension * sketch
+    seconds = rows * (1 + halo) * (2.5 + near + 0.1 * frame + 0.05 * width + 0.02 * columns) * 1e-6
+    seconds += outputs * (15 + 15 * near + frame + 0.01 * columns) * 1e-6
+    scratch = rows * (8 * width + (1 + halo) * (8 * width + 4 * frame + 40)) + outputs * (200 * near + 12 * frame)
+    worker = IDLE_BYTES + cache_bytes(workers.memory) + task
+    sizes = (task, worker, workers.memory, at_once, int(scratch))
+    return Plan(rows, outputs, dimension, chunks, halo, *sizes, workers.threads, seconds / busy)
+
+
+def cache_bytes(memory: int | None) -> int:
+    """How much of a worker's memory keeps the records that it used last."""
+    return CACHE_BYTES if memory is None else min(CACHE_BYTES, memory // 12)
+
+
+def _room(memory: int | None) -> float:
+    return 2.0**62 if memory is None else _USABLE * memory - IDLE_BYTES - cache_bytes(memory)
+
+
+def _halo_share(outline: Outline, outputs: int, chunks: int) -> float:
+    """A chunk as a cube, and its halo as a shell half as thick as a cube of the cells that each cell reads."""
+    reach = 0.7 * CELL * halo_size(outline.dimension, outline.rows / outputs)
+    side = 1 + 0.57 * (reach * chunks / outline.rows) ** (1 / outline.dimension)
+    return float(min(side**outline.dimension - 1, chunks - 1, 48))
+
+
+def _task_bytes(outline: Outline, settings: Settings) -> int:
+    """The most that fitting a surface, stepping its points, or reading and sketching the input takes."""
+    rows, columns, width, sketch, dimension = outline
+    outputs, chunks = settings.n_points or rows, chunk_count(rows, width, settings)
+    share = min(_UNEVEN * (1 + min(_halo_share(outline, outputs, chunks), _SURE_HALO)) / chunks, 1)
+    frame = 12 * dimension * sketch
+    fitting = share * rows * (300 + 40 * width + frame)
+    stepping = share * (rows * (100 + 8 * width) + outputs * (300 + 50 * 2 ** min(dimension, 6) + 24 * width + frame))
+    reading = 8 * max(6 * min(BLOCK_VALUES, rows * columns), 4 * min(sketch_rows(columns), rows) * columns)
+    return int(max(fitting, stepping, reading))
+
+
+def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
+    outputs = settings.n_points or outline.rows
+    size = outputs // chunk_count(outline.rows, outline.width, settings)
+    sizes = [int(f"{lead}{'0' * zeros}") for zeros in range(9, 0, -1) for lead in (7, 5, 3, 2, 1)]
+    needs = {s: _task_bytes(outline, replace(settings, chunk_size=s)) for s in sizes if s < size}
+    need = _task_bytes(outline, settings)
+
+    def whole(task: int) -> str:
+        return size_text((IDLE_BYTES + cache_bytes(memory) + task) / _USABLE)
+
+    fitting = next((s for s, task in needs.items() if task <= _room(memory)), None)
+    remedy = (
+        f"chunk_size={fitting} (--chunk-size {fitting}) would fit"
+        if fitting
+        else f"no --chunk-size would fit, and the smallest needs {whole(min(needs.values(), default=need))}"
+    )
+    return InputError(f"a worker needs {whole(need)} for one chunk, and its limit is {size_text(memory)}: {remedy}")
+
+
+def _some_rows(count: int, block: Block) -> np.ndarray:
+    points = read_block(Scratch(), 0, block)["points"]
+    points = points[evenly(len(points), min(len(points), count))]
+    return np.unique(points[np.isfinite(points).all(1)], axis=0)
