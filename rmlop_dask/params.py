@@ -55,7 +55,7 @@ class Settings:
     fill: Fill = "curved"
     max_hole_radius: float | None = None
     max_steps: int = 80
-    tolerance: float = 0.02
+    tolerance: float = 0.018
 
     def __post_init__(self) -> None:
         least = {"n_points": 1, "seed": 0, "chunk_size": 1, "dimension": 1, "sketch_size": 2, "rank": 2, "max_steps": 0}

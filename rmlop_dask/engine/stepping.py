@@ -15,7 +15,7 @@ from ..method.neighbors import Search
 from ..method.partition import bounds
 from ..method.renewal import HALO, Layout, renew
 from ..method.sampling import evenly
-from ..method.step import FIRST_LENGTH, LONGEST_MOVE, Sums, advance, step_length, sums
+from ..method.step import ANNEALING_STEPS, FIRST_LENGTH, LONGEST_MOVE, Sums, advance, pressure, step_length, sums
 from ..params import Settings
 from .drafting import Fill, Start, chunks_round
 from .fitting import load_surface
@@ -56,6 +56,7 @@ class Neighborhood(NamedTuple):
 class Points(NamedTuple):
     """Q after the steps: the records `step/last/c`, with the fields `field/renewal/c`."""
 
+    dimension: int
     counts: np.ndarray
     boxes: np.ndarray
     neighborhoods: list[Neighborhood]
@@ -87,7 +88,7 @@ def assemble(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> P
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]
         for near in touching
     ]
-    return Points(counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], [])
+    return Points(draft.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], [])
 
 
 def descend(
@@ -106,7 +107,7 @@ def descend(
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
         stale, renewal = renewal, number if moved > T.get("renew", 0.5) or number in T.get("at",(5,14)) else renewal
-        pressed = layout._replace(reach=layout.reach * (1 + T.get('an',.3) * max(1 - number / T.get('na',16), 0)))
+        pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))
         scratch.drop(f"step/{number - 1}" if number else "step/start")
@@ -118,7 +119,7 @@ def descend(
         moved = 0.0 if step.renewed else moved + step.movement
         if callback is not None and callback(step):
             return points._replace(history=history), "stopped"
-        if number > 16 and step.force < T.get("tol", settings.tolerance):
+        if number > ANNEALING_STEPS and step.force < T.get("tol", settings.tolerance):
             return points._replace(history=history), "converged"
     return points._replace(history=history), "step limit"
 

@@ -28,7 +28,7 @@ def smoothest(
         local = stencils(points, rows, dimension, spacing)
     ring = support[rows] == 1
     plain = local.matrix(np.einsum("ikkj->ij", local.second), len(points))
-    operator, stiffness = plain, 0.0
+    operator, stiffness, bend2 = plain, 0.0, 0.0
     if dimension == 2 and ring.any():
         grain = _grain(local, points, rows, ring, spacing)
         operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second), len(points))
@@ -36,9 +36,10 @@ def smoothest(
     energy = operator.T @ operator + T.get('sur',3.) * (surplus.T @ surplus)
     if dimension < 4 and ring.any() and final:
         links = _links(local, rows, len(points))
-        stiffness = _stiffness(plain @ (points - points[rows[0]]), links, ring)
+        curvature = plain @ ((points - points[rows[0]]) / spacing)
+        stiffness, bend2 = _stiffness(curvature, links, ring), np.mean((curvature[ring] ** 2).sum(1))
         energy += stiffness * (operator.T @ ((sparse.diags_array(links.sum(1)) - links) @ operator))
-    pull = support[free] ** 2 * T.get('hold',4.) + 1e-12
+    pull = support[free] ** 2 * (T.get('hold',3.) + T.get('hb',3.5) * stiffness * bend2) + 1e-12
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))

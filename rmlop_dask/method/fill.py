@@ -8,7 +8,7 @@ from .fairing import smoothest
 from .holes import Ball, depths
 from .neighbors import closest, neighbors
 from .rims import Rim, facing, find_rim, loops
-from .sampling import packing, thin
+from .sampling import evenly, packing, thin
 from . import T
 
 RING = 7.0
@@ -16,6 +16,7 @@ RING = 7.0
 
 MOST_FILL = 100_000
 _MOST_ROUNDS = 6
+_CROWDED = 0.88  # a patch is sampled a little too densely, and thinned at the end
 
 
 def fill_hole(
@@ -26,40 +27,46 @@ def fill_hole(
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
     wider = [ball._replace(radius=ball.radius + 1.5 * spacing) for ball in balls]
     rim = find_rim(known, frames, np.flatnonzero(depths(known, wider)[0] < 1), radius)
-    patch = _span(loops(rim, radius), radius, dimension)
-    patch = _apart(patch, known, radius)
+    empty = closest(known, np.array([ball.center for ball in balls]))[1] > T.get('em',.6) * radius
+    spans = _spans(loops(rim, radius), dimension)
+    # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
+    for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
+        shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
+        if len(shore) > dimension:
+            spans.append((shore, np.broadcast_to(T.get('mc',.5) * shore.mean(0) + (1-T.get('mc',.5)) * ball.center, shore.shape)))
+    patch = _apart(np.concatenate([known[:0], *(_along(*span, 0.5 * radius) for span in spans)]), known, T.get('fr',.88) * radius)
     if len(patch) > MOST_FILL:
         return patch[:0], ["too large"] * len(balls)
 
-    rng, disk = np.random.default_rng(seed), radius
+    rng, disk = np.random.default_rng(seed), _CROWDED * radius
     for turn in range(_MOST_ROUNDS):
         if not len(patch):
             break
         points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
         smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
         move = np.linalg.norm(smooth - patch, axis=1).max()
-        if turn:
-            disk *= _density_ratio(smooth, known, dimension)
         patch = _apart(_between(smooth, known, dimension, rng), known, disk)
         patch = patch[depths(patch, wider)[0] < 1.5]
         if turn and move < 0.7 * spacing:
             break
+    patch = patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
 
-    def status(ball: Ball) -> str:
+    def status(ball: Ball, gap: bool) -> str:
         if (depths(patch, [ball])[0] < 1).any():
             return "filled"
-        return "cannot be closed" if (depths(rim.points, [ball])[0] < 1).sum() >= dimension else "nothing missing"
+        beside_gap = gap and (depths(rim.points, [ball])[0] < 1).any()
+        return "cannot be closed" if beside_gap and ball.radius > 4 * spacing else "nothing missing"
 
-    return patch, [status(ball) for ball in wider]
+    return patch, [status(*pair) for pair in zip(wider, empty, strict=True)]
 
 
-def _span(pieces: list[Rim], radius: float, dimension: int) -> np.ndarray:
-    """Points along straight lines from each piece of rim to whatever it faces.
+def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The two ends of straight lines from each piece of rim to whatever it faces.
 
     That is another piece, across a gap in a curve, a band cut round a tube or the moat round an island; or
     else its own mean, to which a cone always closes. An outer border faces neither.
     """
-    lines = [np.zeros((0, pieces[0].points.shape[1]))] if pieces else []
+    spans = []
     for piece in pieces:
         targets = np.broadcast_to(piece.points.mean(0), piece.points.shape)
         score = facing(piece, targets).mean() if len(piece.points) > 1 else -1.0
@@ -73,12 +80,16 @@ def _span(pieces: list[Rim], radius: float, dimension: int) -> np.ndarray:
         if score < (0.3 if dimension < 3 else 0.15):
             continue
         ahead = facing(piece, targets) > -0.3
-        starts, ways = piece.points[ahead], (targets - piece.points)[ahead]
-        counts = np.ceil(np.linalg.norm(ways, axis=1) / (0.5 * radius)).astype(int)
-        line = np.repeat(np.arange(len(starts)), counts)
-        share = (np.arange(len(line)) - (np.cumsum(counts) - counts)[line] + 1) / counts[line]
-        lines.append(starts[line] + share[:, None] * ways[line])
-    return np.concatenate(lines) if lines else np.zeros((0, 0))
+        spans.append((piece.points[ahead], targets[ahead]))
+    return spans
+
+
+def _along(starts: np.ndarray, ends: np.ndarray, step: float) -> np.ndarray:
+    """Points `step` apart on each line."""
+    counts = np.ceil(np.linalg.norm(ends - starts, axis=1) / step).astype(int)
+    line = np.repeat(np.arange(len(starts)), counts)
+    share = (np.arange(len(line)) - (np.cumsum(counts) - counts)[line] + 1) / counts[line]
+    return starts[line] + share[:, None] * (ends - starts)[line]
 
 
 def _apart(candidates: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
@@ -100,10 +111,11 @@ def _between(patch: np.ndarray, known: np.ndarray, dimension: int, rng: np.rando
     return np.concatenate([patch, patch[own] + shares[0] * first + shares[1] * second])
 
 
-def _density_ratio(patch: np.ndarray, known: np.ndarray, dimension: int) -> float:
-    """The factor on the patch's disk radius that would give it the density of the points round it."""
+def _wanted_share(patch: np.ndarray, known: np.ndarray, dimension: int) -> float:
+    """The share of the patch's points that would give it the density of the points round it."""
     points = np.concatenate([patch, known])
-    if min(len(patch), len(known)) < 10 * dimension:
+    if min(len(patch), len(known)) < 4 * dimension + 1:
         return 1.0
-    reach = neighbors(points, points, 4 * dimension + 1)[1].mean(1)
-    return float(np.clip(np.median(reach[len(patch) :]) / np.median(reach[: len(patch)]), 0.9, 1.1))
+    cells = neighbors(points, points, 4 * dimension + 1)[1].mean(1) ** dimension
+    inner = np.argsort(closest(patch, known)[1], kind="stable")[: len(known) // 2]  # far from where `known` is cut off
+    return float(np.clip(T.get('fd',1.06) * cells[: len(patch)].mean() / np.median(cells[len(patch) + inner]), 0.7, 1.0))

@@ -38,7 +38,7 @@ class Standing(NamedTuple):
 
 def repulsion_reach(dimension: int) -> float:
     """h2, in disk radii of the starting sample."""
-    return T.get('h',{1: 2.0, 2: 1.38, 3: 1.36}.get(dimension, 1.3))
+    return T.get('h',{1: 2.0, 2: 1.38, 3: 1.3}.get(dimension, 1.26))
 
 
 def near_seeds(

@@ -23,6 +23,7 @@ class Sketch:
     basis: np.ndarray  # (rank, n), orthonormal; empty when the rows are their own sketch
     size: int
     whole: bool
+    spare: int = 0  # the last directions hold only noise: they let the sketch see it, and the output drops them
 
     @property
     def width(self) -> int:
@@ -51,7 +52,8 @@ class Sketch:
         rank = min(len(self.basis), rows.shape[1])
         if not rank:
             return rows
-        vectors = rows[:, :rank] @ self.basis[:rank]
+        kept = min(rank, len(self.basis) - self.spare)
+        vectors = rows[:, :kept] @ self.basis[:kept]
         return vectors + rows[:, rank:] if rows.shape[1] > rank else vectors
 
     def decode(self, rows: np.ndarray) -> np.ndarray:
@@ -84,15 +86,22 @@ def fit_sketch(sample: np.ndarray, seed: int, size: int | None = None, rank: int
     rows = (sample - center) / unit
     variances, axes = _principal_axes(rows, max(_MAX_RANK, rank or 0, size or 0), np.random.default_rng(seed))
     signal, floor = _signal_rank(variances, float(np.vdot(rows, rows)) / count, count, columns)
-    if rank is None:
-        # Two spare directions let the sketch see the noise.
-        rank = min(max(signal + 2, least + 2, size or 0), columns) if signal and _only_noise(rows, axes[:signal]) else columns
+    spare = 0
+    if rank is None and signal and _only_noise(rows, axes[:signal]):
+        # A spectrum that fades into the noise has more signal just below it; one that ends abruptly has none.
+        fades = variances[signal - 1] < 2 * variances[signal]
+        kept = max(signal + signal // 3 * int(fades), least)
+        rank = min(max(kept, signal + 2, least + 2, size or 0), columns)
+        spare = max(rank - kept, 0)
+        if not fades and floor > 1e-12 * variances[0]:
+            axes = _without_idle_columns(axes[:rank], variances[:signal] * count / floor)
+    rank = rank or columns
     if size is None:
         energy = np.cumsum(np.maximum(variances[:rank] - (floor if rank < columns else 0), 0))
         size = min(max(int(np.searchsorted(energy, _KEPT_VARIANCE * energy[-1])) + 3, least + 2), MAX_SKETCH)
     size = min(size, rank, len(axes))
     if rank <= len(axes) and (rank < columns or len(axes) == columns):
-        return Sketch(center, unit, axes[:rank], size, False)
+        return Sketch(center, unit, axes[:rank], size, False, spare)
     return Sketch(center, unit, axes[:size], size, True)
 
 
@@ -121,6 +130,15 @@ def _signal_rank(variances: np.ndarray, total: float, count: int, columns: int) 
     edge = 1.01 * level * (1 + np.sqrt((columns - ranks) / count)) ** 2 + 1e-14 * total
     flat = np.flatnonzero(variances[ranks] <= edge)
     return (int(ranks[flat[0]]), float(level[flat[0]])) if len(flat) else (0, 0.0)
+
+
+def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """The axes, with the first ones cleared of the columns whose loadings are no more than chance gives."""
+    signal = len(strengths)
+    idle = strengths @ axes[:signal] ** 2 < signal + 2 * np.sqrt(2 * signal) + 4  # chi-squared for pure noise
+    cleared = axes.copy()
+    cleared[:signal, idle] = 0
+    return np.ascontiguousarray(np.linalg.qr(cleared.T)[0].T)
 
 
 def _only_noise(rows: np.ndarray, axes: np.ndarray) -> bool:

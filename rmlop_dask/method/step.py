@@ -10,6 +10,7 @@ FIRST_LENGTH = 0.4
 LENGTH_RANGE = (0.1, 3.0)
 LONGEST_MOVE = 0.35
 """No point moves further than this many spacings in one step."""
+ANNEALING_STEPS = 15
 
 
 class Sums(NamedTuple):
@@ -19,6 +20,11 @@ class Sums(NamedTuple):
     change2: float  # <Δg, Δg>
     move2: float  # <Δq, Δq>
     force2: float  # <g, g>
+
+
+def pressure(number: int, dimension: int) -> float:
+    """The factor on h2 at a step. A long reach closes vacancies, and a short one evens out nearest neighbours."""
+    return 1 + 0.28 * min(2 / dimension, 1) * max(1 - number / ANNEALING_STEPS, 0)
 
 
 def step_length(total: Sums) -> float:

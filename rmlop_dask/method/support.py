@@ -34,7 +34,7 @@ def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: flo
     _, dimension, sketch = surface.frames.shape
     ball = (empty_ball_rows(dimension) / ball_volume(dimension)) ** (1 / dimension)
     patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
-    return Footing(*_footing(surface, points, tested, noise, T.get('in',.25) * spacing, T.get('z',.35), ball, patch, room(_MOST_NEIGHBORS)))
+    return Footing(*_footing(surface, points, tested, noise, T.get('ins',.2) * spacing, T.get('z',.8), T.get('cc',3.5)**min(dimension,3), ball, patch, room(_MOST_NEIGHBORS)))
 
 
 @kernel
@@ -44,7 +44,7 @@ def _footing(
     tested: np.ndarray,
     noise: float,
     margin: float,
-    z: float,
+    z: float, cc: float,
     ball: float,
     patch: Patch,
     found: Found,
@@ -79,11 +79,13 @@ def _footing(
         padded = gather(patch, surface.rows, found, count, anchors[i], radius)
         chart(patch, padded)
         ahead, middle = _roll_ball(patch, count, padded)
-        # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
-        crowd = (4.4 * noise / spacing) ** dimension / 4.4
-        overshoot = noise * min(max(0.55 * np.log(crowd + 1e-9) + z, 0.0), 3.5)
-        inset = overshoot + max(margin - 0.4 * spacing, 0.0)
         if ahead < 0.6:
+            # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
+            crowd = 0
+            for j in range(count):
+                crowd += patch.window[j] > ahead - 2 * noise / radius
+            overshoot = noise * min(max(z * np.log(crowd / cc), 0.0), 3.5)
+            inset = overshoot + max(margin - 0.4 * spacing, 0.0)
             # A part narrower than its insets closes up to its middle line.
             leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
             for k in range(dimension):
@@ -96,7 +98,8 @@ def _footing(
 def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
     """Bring an empty unit ball as near the origin as the rows allow, from the tangent direction that is best.
 
-    Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`.
+    Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`,
+    and how far ahead each row would stop the ball in `window`.
     """
     dimension, direction, along = len(patch.frame), patch.mean, patch.weighted
     for k in range(dimension):
@@ -114,12 +117,14 @@ def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
         for j in range(count):
             # The ball's cap as a paraboloid, which goes on for rows beside it.
             reached = along[j] - np.float32(0.55) * (patch.radius2[j] + patch.misfit2[j] - along[j] * along[j])
+            patch.weights[j] = reached
             blocker = j if reached > ahead else blocker
             ahead = max(ahead, reached)
         if ahead < best:
             best, middle = ahead, dot(along, patch.basis[0], padded) / max(count, 1)
             for k in range(dimension):
                 patch.spreads[k] = direction[k]
+            scale(patch.window, patch.weights, 1.0, padded)
         if best > 0.45 and attempt > 0:
             return np.inf, 0.0
         for k in range(dimension):

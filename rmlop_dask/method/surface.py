@@ -12,7 +12,7 @@ import numpy as np
 
 from .first_fit import MOST_NEIGHBORS, Ballot, core_share, empty_ballot, first_level, take_frames, vote
 from .jit import kernel
-from .outliers import inliers
+from .outliers import inliers, strays
 from .patch import Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
 from .scales import Scales, ball_volume, fewest_neighbors
 from .tree import Found, Tree, build, restore, room, search
@@ -44,7 +44,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     frames = np.zeros((len(rows), dimension, sketch), np.float32)
     take_frames(ballot, 0.0, patch, frames)
 
-    kept = np.flatnonzero(inliers(tree, rows[:, :sketch], ballot.sums, parts, scales, total))
+    kept = np.flatnonzero(inliers(ballot.sums, parts, scales, total))
     weight = ballot.sums[kept, 1:2]
     first_shift = ballot.shifts.take(kept, axis=0) / weight
     misfit2, variance, radius = np.ascontiguousarray((ballot.sums[kept, 2:5] / weight).T)
@@ -77,8 +77,13 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
         tree = restore(rows[:, :sketch], tree.nodes)
         if not growing.any():
             break
-    scalars = (values.astype(np.float32) for values in (spacing, np.sqrt(misfit2 / across), variance))
-    return Surface(tree, rows, frames, *scalars), source[kept]
+    arrays = [rows, frames, *(values.astype(np.float32) for values in (spacing, np.sqrt(misfit2 / across), variance))]
+    arrays.append(source[kept])
+    if scales.manifold and len(rows) and len(lost := strays(tree, rows[:, :sketch], spacing, variance, dimension)):
+        kept = np.delete(np.arange(len(rows)), lost)
+        arrays = [values.take(kept, axis=0) for values in arrays]
+        tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
+    return Surface(tree, *arrays[:-1]), arrays[-1]
 
 
 @kernel
