@@ -25,7 +25,7 @@ def open_like(points: Any, columns: tuple[str, ...], reading: dict[str, Any]) ->
     source = open_source(points, **reading)
     known = {*source.schema.columns, *source.schema.kinds}
     if reading.get("columns") is None and source.schema.columns != columns and known >= set(columns):
-        return open_source(points, **reading | {"columns": columns})
+        return open_source(points, **dict(reading, columns=columns))
     return source
 
 

@@ -123,8 +123,9 @@ class Manifold:
             if not len(todo):
                 break
             owners, starts = self._locate(runner, np.where(missing[todo], feet[todo], rows[todo]))
-            order = np.argsort(2 * owners + lacking[todo], kind="stable")
-            groups = np.split(order, np.flatnonzero(np.diff((2 * owners + lacking[todo])[order])) + 1)
+            group = 2 * owners + lacking[todo]
+            order = np.argsort(group * self._counts.max() + starts)  # near rows side by side search fastest
+            groups = np.split(order, np.flatnonzero(np.diff(group[order])) + 1)
             parts = [part for group in groups for part in self._cut(group)]
             items = [(self._chunks[owners[part[0]]], rows[todo[part]], starts[part]) for part in parts]
             strayed = np.zeros(len(todo), bool)

@@ -14,7 +14,7 @@ _STEPS = 12
 _LONGEST = 4.0  # step, in spacings
 _SETTLED = 0.05  # a step this short, in spacings, is taken along the tangent and is the last
 _MARGIN = 0.5  # how far the manifold goes on beyond its outermost points, in spacings
-_PRODUCT_VALUES = 1 << 21
+_PRODUCT_VALUES = 1 << 18
 
 
 def complete(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def complete(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     middle = landmarks.mean(0)
     terms = np.hstack([(landmarks - middle) ** 2, -2 * (landmarks - middle)]).T
     filled, lacking = rows.copy(), np.flatnonzero(np.isnan(rows).any(1))
-    for part in np.array_split(lacking, 1 + len(lacking) * len(landmarks) // _PRODUCT_VALUES):
+    for part in np.array_split(lacking, 1 + len(lacking) * len(landmarks) // (_PRODUCT_VALUES + terms.size)):
         seen = ~np.isnan(rows[part])
         nearest = (np.hstack([seen, np.where(seen, rows[part] - middle, 0)]) @ terms).argmin(1)
         filled[part] = np.where(seen, rows[part], landmarks[nearest])

@@ -38,8 +38,8 @@ class View:
         return "<View: a notebook shows it, and its html is a page for a browser>"
 
     def _repr_html_(self) -> str:
-        style = "width: 100%; height: 520px; border: 0"
-        return f'<iframe title="Point cloud" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+        frame = 'title="Point cloud" sandbox="allow-scripts" style="width: 100%; height: 520px; border: 0"'
+        return f'<iframe {frame} srcdoc="{escape(self.html)}"></iframe>'
 
 
 def view(scene: Scene) -> View:

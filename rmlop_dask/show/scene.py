@@ -108,7 +108,7 @@ def _choose_axes(
         basis *= np.sign(np.take_along_axis(basis, np.abs(basis).argmax(1)[:, None], 1))
         name, angles = ("local", (72, -45)) if local else ("PC", (55, -45))
         return some.mean(0), basis, [f"{name} {k + 1}" for k in range(len(basis))], angles
-    if not np.iterable(axes) or len(axes := list(axes)) not in (2, 3):
+    if not isinstance(axes, Sequence | np.ndarray) or len(axes) not in (2, 3):
         raise InputError(f"axes must be two or three columns or vectors, not {axes!r}")
     if all(isinstance(axis, str | Integral) for axis in axes):
         labels = [look_up(axis, names, "columns") for axis in axes]
