@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
-    from .api import denoise, find_holes, repair
+    from .api import denoise, find_holes, plan, repair
+    from .engine.planning import Plan
     from .errors import InputError, RmlopError, StoreError
     from .hole_list import HoleList
     from .params import Hole, Settings
@@ -16,6 +17,7 @@ __all__ = [
     "Hole",
     "HoleList",
     "InputError",
+    "Plan",
     "Result",
     "RmlopError",
     "Settings",
@@ -25,13 +27,15 @@ __all__ = [
     "find_holes",
     "metrics",
     "open_result",
+    "plan",
     "plot",
     "repair",
 ]
 
 # Names load on first use, so that `rmlop --help` does not wait for numba and Dask.
 _HOMES = {
-    "api": ("denoise", "find_holes", "repair"),
+    "api": ("denoise", "find_holes", "plan", "repair"),
+    "engine.planning": ("Plan",),
     "errors": ("InputError", "RmlopError", "StoreError"),
     "hole_list": ("HoleList",),
     "params": ("Hole", "Settings"),

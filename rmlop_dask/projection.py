@@ -1,9 +1,7 @@
 """Rows and files moved onto a repaired manifold."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from .engine.probing import Block, table_of
 from .engine.projecting import Manifold
 from .engine.runner import Progress, Runner
 from .errors import InputError
+from .io.folders import Folder
 from .io.places import check_output
 from .io.sources import open_source
 from .io.table import Source, Table
@@ -25,7 +24,8 @@ def open_like(points: Any, columns: tuple[str, ...], reading: dict[str, Any]) ->
     source = open_source(points, **reading)
     known = {*source.schema.columns, *source.schema.kinds}
     if reading.get("columns") is None and source.schema.columns != columns and known >= set(columns):
-        return open_source(points, **dict(reading, columns=columns))
+        reading = reading | {"columns": columns}
+        return open_source(points, **reading)
     return source
 
 
@@ -37,7 +37,7 @@ def project_rows(manifold: Manifold, source: Source, progress: Reporter) -> tupl
 
 
 def project_file(
-    manifold: Manifold, source: Source, output: str | os.PathLike[str], distance: bool, force: bool, progress: Reporter
+    manifold: Manifold, source: Source, output: Folder, distance: bool, force: bool, progress: Reporter
 ) -> int:
     """Stream the rows into a file with their attributes, and count them."""
     from .io.writers import check_writable, write_file
@@ -47,10 +47,10 @@ def project_file(
         if "distance" in (*schema.columns, *schema.kinds):
             raise InputError("the input has a column named distance already: rename it, or ask for no distances")
         schema = replace(schema, kinds=schema.kinds | {"distance": "measurement"})
-    if os.path.splitext(output)[1].lower() in (".zarr", ""):
-        raise InputError(f"projected rows go to a file, such as .parquet or .npy, and not to {os.fspath(output)!r}")
-    check_writable(output, schema)
-    check_output(Path(output).expanduser(), source.paths, force, lambda _: False)
+    if output.suffix in (".zarr", ""):
+        raise InputError(f"projected rows go to a file, such as .parquet or .npy, and not to {output}")
+    check_writable(output.path, schema)
+    check_output(output, source.paths, force, lambda _: False)
     with progress_bar(progress) as bar:
         runner = Runner(bar)
 
@@ -59,7 +59,7 @@ def project_file(
                 yield Table(table.points, table.attributes | ({"distance": moved} if distance else {}))
 
         rows = sum(runner.map("count", _count, [(block,) for block in source.blocks]))
-        write_file(output, schema, rows, tables())
+        write_file(output.path, schema, rows, tables(), storage_options=output.options)
     return rows
 
 

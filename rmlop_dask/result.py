@@ -17,6 +17,7 @@ from .engine.stepping import Step
 from .errors import InputError
 from .hole_list import HoleList
 from .io import store
+from .io.folders import Folder
 from .io.places import check_output
 from .io.table import Schema
 from .params import Hole
@@ -140,7 +141,8 @@ class Result:
         The rows are streamed, so there may be any number. `distance` adds a column of that name.
         """
         source = projection.open_like(points, self.schema.columns, reading)
-        return projection.project_file(self._manifold, source, path, distance, force, progress)
+        output = Folder.at(path, reading.get("storage_options"))
+        return projection.project_file(self._manifold, source, output, distance, force, progress)
 
     def tangents(self) -> Any:
         """For each row, d orthonormal vectors of R^n that span the tangent space: (rows, d, n), float32."""
