@@ -34,12 +34,17 @@ def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
         center = piece.points.mean(0)
         distances = np.linalg.norm(piece.points - center, axis=1)
         confidence = float(facing(piece, center).mean())
-        closed = np.linalg.norm(piece.outward.mean(0)) < (0.45 if dimension > 1 else 0.8)
-        if len(piece.points) > dimension and confidence > 0.45 and closed:
+        if len(piece.points) > dimension and confidence > 0.4 and _closed(piece, center, dimension):
             size = max(float(np.mean(distances)) / radius - 0.6, 0) * packing(dimension)
             missing = ball_volume(dimension) * size**dimension
             gaps.append(Gap(center, float(distances.max()) + 0.5 * radius, confidence, missing, piece.points[0]))
     return sorted(gaps, key=lambda gap: -gap.radius)
+
+
+def _closed(piece: Rim, center: np.ndarray, dimension: int) -> bool:
+    """Whether the ways into the gap cancel within the rim's own span, as they do not along a mere bay."""
+    span = np.linalg.svd(piece.points - center, full_matrices=False)[2][:dimension]
+    return bool(np.linalg.norm(span @ piece.outward.mean(0)) < 0.5)
 
 
 def _facing_ends(rim: Rim) -> list[Rim]:

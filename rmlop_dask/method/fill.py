@@ -15,7 +15,7 @@ RING = 7.0
 """How many spacings beyond a hole's ball its fill looks."""
 
 MOST_FILL = 100_000
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 8
 _CROWDED = 0.88  # a patch is sampled a little too densely, and thinned at the end
 
 
@@ -25,10 +25,13 @@ def fill_hole(
     """New points, `radius` apart, for the gaps of `known` within overlapping balls, and each ball's status."""
     dimension = frames.shape[1]
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
-    wider = [ball._replace(radius=ball.radius + 1.5 * spacing) for ball in balls]
-    rim = find_rim(known, frames, np.flatnonzero(depths(known, wider)[0] < 1), radius)
+    wider, widest = ([ball._replace(radius=ball.radius + more * spacing) for ball in balls] for more in (1.5, 3.5))
+    rim = find_rim(known, frames, np.flatnonzero(depths(known, widest)[0] < 1), radius)
     empty = closest(known, np.array([ball.center for ball in balls]))[1] > T.get('em',.6) * radius
-    spans = _spans(loops(rim, radius), dimension)
+    # A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant.
+    pieces = [(piece, depths(piece.points, wider)[0] < 1) for piece in loops(rim, radius)]
+    spans = _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension)
+    spans = spans or _spans([Rim(p.points[inside], p.outward[inside]) for p, inside in pieces if inside.any()], dimension)
     # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
     for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
         shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
@@ -47,7 +50,7 @@ def fill_hole(
         move = np.linalg.norm(smooth - patch, axis=1).max()
         patch = _apart(_between(smooth, known, dimension, rng), known, disk)
         patch = patch[depths(patch, wider)[0] < 1.5]
-        if turn and move < 0.7 * spacing:
+        if turn and move < T.get('mv',.7) * spacing:
             break
     patch = patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
 

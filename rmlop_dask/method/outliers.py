@@ -31,4 +31,4 @@ def strays(tree: Tree, points: np.ndarray, spacing: np.ndarray, variance: np.nda
     index, distances = query(tree, points[doubted], count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
     limit = T.get('lof',1.6) ** max(2 / dimension, 1) * usual
-    return doubted[distances.mean(1) > limit * np.partition(spacing[index], count // 4, axis=1)[:, count // 4]]
+    return doubted[distances.mean(1) > limit * spacing[index].min(1, initial=np.inf)]
