@@ -12,7 +12,7 @@ from .engine.planning import Outline, Plan, Workers, make_plan, peek
 from .engine.runner import Progress, Runner
 from .engine.stepping import Step
 from .engine.survey import FEWEST_ROWS
-from .engine.workspace import lasting_scratch, passing_scratch
+from .engine.workspace import lasting_scratch, passing_scratch, tidy
 from .errors import InputError
 from .io.folders import Folder
 from .io.outputs import Output
@@ -73,7 +73,7 @@ def repair(
     marked = parse_holes(holes, len(source.schema.columns), settings.fill)
     secrets = options.get("storage_options")
     inputs, place = _places(points, source, scratch, secrets)
-    with ExitStack() as stack:
+    with tidy(place), ExitStack() as stack:
         output = None if store is None else stack.enter_context(_output(store, source, place, force, secrets))
         runner = Runner(stack.enter_context(progress_bar(progress)))
         if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
@@ -125,7 +125,7 @@ def find_holes(
     """
     source, settings = _prepare(points, rng, options)
     inputs, place = _places(points, source, scratch, options.get("storage_options"))
-    with progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
+    with tidy(place), progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
         found, left = coordinator.find(runner, records, source, settings)
     return found + left if left_open else found
 

@@ -66,7 +66,7 @@ class Workers(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What a job is expected to need. All but `chunks` and the limits are estimates, good to about a factor of 2.
+    """What a job is expected to need. The sizes are estimates, and the time is a rough one.
 
     Attributes:
         rows: The input rows that are used.

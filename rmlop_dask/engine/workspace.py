@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, StoreError
@@ -18,6 +19,19 @@ from ..io.table import Source
 from ..io.work import run_name
 from .runner import Runner
 from .survey import is_unchanged
+
+
+@contextmanager
+def tidy(place: Folder | None) -> Iterator[None]:
+    """Afterwards, remove the folders that had to be made for `place`, if they are empty again."""
+    path = Path(place.path) if place and place.local else None
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()] if path else []
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for folder in missing:
+                folder.rmdir()
 
 
 @contextmanager
@@ -87,22 +101,25 @@ def prove_sight(runner: Runner, folders: Sequence[Folder], inputs: Sequence[Fold
         for proof in proofs:
             proof.create()
             proof.write("asked", b"?")
-        faults = runner.client.run(_first_fault, proofs, inputs, on_error="ignore")
+        faults = runner.client.run(_first_fault, version("rmlop-dask"), proofs, inputs, on_error="ignore")
     finally:
         for proof in proofs:
             proof.remove()
     for worker, fault in faults.items():
         if fault:
-            raise StoreError(f"worker {worker} {fault}: use a place that all workers share")
+            raise StoreError(f"worker {worker} {fault}")
 
 
-def _first_fault(proofs: Sequence[Folder], inputs: Sequence[Folder]) -> str | None:
+def _first_fault(release: str, proofs: Sequence[Folder], inputs: Sequence[Folder]) -> str | None:
+    if (own := version("rmlop-dask")) != release:
+        return f"has rmlop-dask {own}, and this process {release}: install the same release everywhere"
+    remedy = "use a place that all workers share"
     try:
         for proof in proofs:
             if not proof.read("asked"):
-                return f"cannot see the store {str(proof).rpartition('/')[0]}"
+                return f"cannot see the store {str(proof).rpartition('/')[0]}: {remedy}"
             proof.write("answered", b"!")
-        return next((f"cannot see the input {place}" for place in inputs if not place.kind()), None)
+        return next((f"cannot see the input {place}: {remedy}" for place in inputs if not place.kind()), None)
     except StoreError as error:
         return str(error)
 
@@ -147,6 +164,7 @@ def _leave(error: BaseException, output: Output, place: Folder | None, journal: 
     work = output.work
     with suppress(StoreError):
         if not work.is_owned():
+            work.abandon()
             return
         if not journal.entries or (isinstance(error, InputError) and not resumed and not _is_written(journal)):
             work.clear(place)

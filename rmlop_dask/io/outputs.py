@@ -45,8 +45,9 @@ class Output:
 
     def check(self) -> None:
         """Refuse to replace what is at the output now. What an interrupted publication left there is ours."""
-        if self.place.local or not self.work.publishing:
-            force = self.force or self.work.publishing
+        ours = self.work.manifest.get("publishing")
+        if self.place.local or not ours or not set(self.place.names()) <= set(ours):
+            force = self.force or bool(ours)
             check_output(self.place, self._inputs, force, lambda root: self.is_zarr and bool(stored_summary(root)))
 
     def columns(self) -> ZarrColumns:
@@ -57,7 +58,7 @@ class Output:
         """Make the filled `columns` the result."""
         columns.finish(summary, {name: np.asarray(values) for name, values in model.items()})
         self.check()
-        self.work.note(publishing=True)
+        self.work.note(publishing=sorted({*self.place.names(), *columns.root.names()}))
         self.complete()
 
     def complete(self) -> None:

@@ -101,18 +101,22 @@ class Work:
         """Whether the manifest's run is ours."""
         return self._read_manifest().get("owner") == self._owner
 
+    def abandon(self) -> None:
+        """Remove what we wrote after another job's run took over."""
+        if self._read_manifest().get("run") != self.manifest["run"]:
+            self.run.remove()
+
     def fence(self) -> None:
         """Stop, if the run is no longer ours."""
         if not self.is_owned():
             raise StoreError(f"another run has taken over {self.folder}, so this one stops")
 
     def clear(self, scratch: Folder | None = None) -> None:
-        """Remove all of a run. What a resume reads first goes last, so that this too can be interrupted."""
+        """Remove all of a run, in an order that leaves nothing misleading if this is cut short. It needs no space."""
         if self.manifest:
             (self.run / "result/zarr.json").remove()
             if not self.publishing:
-                self.manifest["job"] = {}
-                self.take_over()
+                (self.run / "journal").remove()
             noted = self.manifest.get("scratch")
             if noted and (noted == str(scratch) or "://" not in noted):
                 self.scratch(scratch if noted == str(scratch) else Folder.at(noted)).remove()
