@@ -22,7 +22,9 @@ def project(result: str, inputs: tuple[str, ...], output: str, **options: Any) -
     """
     from ..result import open_result
 
-    options.pop("scratch")  # projection keeps no scratch data
     with shared.cluster(options):
         rows = open_result(result).project_file(list(inputs), output, **shared.given(options))
     click.echo(f"{rows:,} rows projected")
+
+
+project.params = [option for option in project.params if option.name != "scratch"]  # it keeps no scratch data

@@ -22,6 +22,7 @@ _LANDMARKS = 2048
 _BATCH_VALUES = 1 << 23  # coordinates that pass through the coordinator at a time
 _TASK_VALUES = 1 << 19
 _ROUNDS = 3
+_LARGEST = 1e100  # squares of larger values overflow
 _BOX_SLACK = 3.0  # how far a point may lie outside its chunk's stored box, in spacings
 
 
@@ -107,8 +108,8 @@ class Manifold:
         for first in range(0, len(source.blocks), step):
             tables = runner.map("read", table_of, [(block,) for block in source.blocks[first : first + step]])
             rows = np.concatenate([table.points for table in tables], dtype=float)
-            if np.isinf(rows).any():
-                raise InputError("the points hold an infinite value: mark a missing entry with NaN")
+            if (np.abs(rows) > _LARGEST).any():
+                raise InputError("the points hold an infinite or enormous value: mark a missing entry with NaN")
             feet = self._feet(runner, rows)
             distances = np.where(np.isnan(feet[:, 0]), np.nan, np.sqrt(np.nansum((feet - rows) ** 2, axis=1)))
             edges = np.cumsum([len(table.points) for table in tables])[:-1]

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from .laplacian import Stencils, reached, stencils
+from .laplacian import Stencils, reached, stencil_size, stencils
+from .tree import build, query, room
 from . import T
 
 _LARGEST_BAND = 4e7  # entries of a banded factor
-_SHORE_SAMPLE = 400
+_SHORE_SAMPLE = 300
 
 
 def smoothest(
@@ -21,11 +22,10 @@ def smoothest(
     """
     free = support < 1
     rows = np.flatnonzero(free)
+    if not flat:
+        hops = _hops(points, rows, dimension, (4 if final else 2) if dimension < 3 else 1)
+        rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
     local = stencils(points, rows, dimension, spacing)
-    for layer in range(0 if flat else T.get('layers',4) if dimension < 3 else 1):
-        rows = reached(local.index)
-        free[rows] |= layer < T.get('soft',3) and dimension < 3
-        local = stencils(points, rows, dimension, spacing)
     ring = support[rows] == 1
     plain = local.matrix(np.einsum("ikkj->ij", local.second), len(points))
     operator, stiffness, bend2 = plain, 0.0, 0.0
@@ -46,6 +46,18 @@ def smoothest(
     return result
 
 
+def _hops(points: np.ndarray, rows: np.ndarray, dimension: int, most: int) -> np.ndarray:
+    """How many stencils each point lies from `rows`; infinite beyond the `most`."""
+    tree, order = build(points)
+    count, hops = min(stencil_size(dimension), len(points)), np.full(len(points), np.inf)
+    hops[rows] = 0
+    for hop in range(1, most + 1):
+        rows = order[reached(query(tree, points[rows], count, np.inf, room(count))[0])]
+        rows = rows[hops[rows] > hop]
+        hops[rows] = hop
+    return hops
+
+
 def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarray, spacing: float) -> np.ndarray:
     """For each row, a metric on its frame that is large in the direction along which the nearby ring is straight."""
     shore = np.flatnonzero(ring)[:: 1 + ring.sum() // _SHORE_SAMPLE]
@@ -55,8 +67,9 @@ def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarr
     frames = local.frames[shore].astype(float)
     tensors = frames.transpose(0, 2, 1) @ (bends @ bends.transpose(0, 2, 1)) @ frames
     here = (points[rows] - points[rows[0]]) / spacing
-    norms = (here**2).sum(1)
-    nearness = (norms[:, None] + norms[shore] - 2 * here @ here[shore].T + T.get('nr',4.)) ** -T.get('np',1.5)
+    here, norms = here.astype(np.float32), (here**2).sum(1).astype(np.float32)
+    apart2 = np.maximum(here @ (-2 * here[shore].T) + norms[:, None] + norms[shore], 0) + 4
+    nearness = 1 / (apart2 * np.sqrt(apart2))
     spread = (nearness @ tensors.reshape(len(shore), -1)).reshape(len(rows), *tensors.shape[1:])
     bent = local.frames @ spread @ local.frames.transpose(0, 2, 1)
     total = np.trace(bent, axis1=1, axis2=2)[:, None, None] + 1e-300

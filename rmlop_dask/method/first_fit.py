@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import inner, kernel
-from .patch import Patch, chart, fit, gather, principal_frame, regress, reweigh, set_window, tangents
+from .patch import sizes, Patch, chart, fit, gather, principal_frame, regress, reweigh, set_window, tangents
 from .scales import NOISE_RADII, Scales
 from .tree import Found, Tree, nearest, search
 
@@ -17,26 +17,22 @@ class Ballot(NamedTuple):
     """What the patches of one level say of each row."""
 
     shifts: np.ndarray  # (rows, columns): the weighted sum of the moves onto the patches
-    sums: np.ndarray  # (rows, 6): weighted sums of what the level measures
-    covered: np.ndarray  # the row lies in the core of a patch, and so starts none
-    best: np.ndarray  # the weight of the patch that the row takes its frame from,
-    home: np.ndarray  # that patch,
-    place: np.ndarray  # and the row's tangent coordinates in it
+    sums: np.ndarray  # (rows, 8): weighted sums of what the level measures, then `BEST` and `COVERED`
+    home: np.ndarray  # the patch, of any level so far, that the row takes its frame from,
+    place: np.ndarray  # and its tangent coordinates there
     quadrics: np.ndarray  # (patches, sketch, terms)
+
+
+BEST, COVERED = 6, 7
+"""The weight of the row in its home patch, and its greatest weight in any: a row in a patch's core starts none."""
 
 
 def empty_ballot(rows: int, patch: Patch) -> Ballot:
     """A ballot that no patch has voted in."""
     (dimension, sketch), (columns, terms) = patch.frame.shape, patch.coefficients.shape
-    return Ballot(
-        np.zeros((rows, columns)),
-        np.zeros((rows, 6)),
-        np.zeros(rows, bool),
-        np.zeros(rows),
-        np.zeros(rows, np.int32),
-        np.empty((rows, dimension), np.float32),
-        np.empty((rows, sketch, terms), np.float32),
-    )
+    sums, place = np.zeros((rows, 8), np.float32), np.zeros((rows, dimension), np.float32)
+    quadrics = np.empty((2 * rows + 1, sketch, terms), np.float32)  # pages that are never written cost nothing
+    return Ballot(np.zeros((rows, columns), np.float32), sums, np.zeros(rows, np.uint32), place, quadrics)
 
 
 def core_share(dimension: int) -> float:
@@ -47,30 +43,43 @@ def core_share(dimension: int) -> float:
 @inner
 def vote(ballot: Ballot, patch: Patch, found: Found, count: int, number: int, pull: float, say: float) -> None:
     """Add patch `number`: each row is moved by `pull` times its weighted residual, and may take its frame."""
-    sketch = patch.frame.shape[1]
+    dimension, sketch, terms, columns = sizes(patch)
     for a in range(sketch):
-        for s in range(len(patch.basis)):
+        for s in range(terms):
             ballot.quadrics[number, a, s] = patch.coefficients[a, s]
-    for a in range(len(patch.residuals)):
-        for j in range(count):
-            ballot.shifts[found.index[j], a] -= pull * (patch.weights[j] * patch.residuals[a, j])
     for j in range(count):
-        row, weight = found.index[j], say * patch.weights[j]
-        if weight > ballot.best[row]:
-            ballot.best[row], ballot.home[row] = weight, number
-            for k in range(len(patch.frame)):
-                ballot.place[row, k] = patch.basis[1 + k, j]
+        row, weight = found.index[j], patch.weights[j]
+        for a in range(columns):
+            ballot.shifts[row, a] -= np.float32(pull) * weight * patch.residuals[a, j]
+        better = np.float32(say) * weight > ballot.sums[row, BEST]
+        ballot.sums[row, BEST] = max(ballot.sums[row, BEST], np.float32(say) * weight)
+        ballot.home[row] = np.uint32(number) if better else ballot.home[row]
+        for k in range(dimension):
+            new, old = patch.basis[1 + k, j], ballot.place[row, k]
+            ballot.place[row, k] = new if better else old
+
+
+@inner
+def tally(ballot: Ballot, patch: Patch, found: Found, count: int, said: np.ndarray) -> None:
+    """Add what a patch measured, times each row's weight, to that row's sums."""
+    for j in range(count):
+        sums, weight = ballot.sums[found.index[j]], patch.weights[j]
+        for s in range(BEST):
+            sums[s] += weight * said[s]
+        sums[COVERED] = max(sums[COVERED], weight)
 
 
 @kernel
-def take_frames(ballot: Ballot, least: float, patch: Patch, frames: np.ndarray) -> None:
-    """Give each row whose best patch weighs more than `least` that patch's frame at its own place."""
+def home_frames(ballot: Ballot, patch: Patch) -> np.ndarray:
+    """Each row's tangent frame: that of its home patch, at its own place."""
+    dimension, sketch = sizes(patch)[:2]
+    frames = np.empty((len(ballot.home), dimension, sketch), np.float32)
     for row in range(len(frames)):
-        if ballot.best[row] > least:
-            tangents(ballot.quadrics[ballot.home[row]], ballot.place[row], patch.frame)
-            for k in range(frames.shape[1]):
-                for a in range(frames.shape[2]):
-                    frames[row, k, a] = patch.frame[k, a]
+        tangents(patch, ballot.quadrics[ballot.home[row]], ballot.place[row])
+        for k in range(dimension):
+            for a in range(sketch):
+                frames[row, k, a] = patch.frame[k, a]
+    return frames
 
 
 @inner
@@ -93,7 +102,7 @@ def _load(
 def _filled(patch: Patch, noise2: float) -> int:
     """How many directions of the frame the rows really spread along."""
     filled = 0
-    for k in range(len(patch.frame)):
+    for k in range(sizes(patch)[0]):
         filled += patch.spreads[k] > max(1.5 * noise2, 0.03 * patch.spreads[0])
     return filled
 
@@ -126,20 +135,20 @@ def first_level(
     patch: Patch,
     found: Found,
     ballot: Ballot,
-) -> np.ndarray:
-    """Cover the rows with patches, and return the connected part that each row lies in.
+) -> tuple[np.ndarray, int]:
+    """Cover the rows with patches. Return the connected part that each row lies in, and the number of patches.
 
     The sums of the ballot become: trust, weight, and the weighted noise², error variance, radius and
-    thickness. A row that no patch trusts is an outlier.
+    thickness, with lengths in units of `scales.radius`. A row that no patch trusts is an outlier.
     """
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     noise2, across = scales.noise**2, max(sketch - dimension, 1)
     least2 = min((NOISE_RADII * scales.noise) ** 2, scales.radius**2) + 2 * noise2 * (across - 1)
     least2 = least2 if scales.adaptive else scales.radius**2
     parent = np.arange(len(rows))
-    number, guess2 = 0, scales.radius**2
+    number, guess2, unit, said = 0, scales.radius**2, scales.radius, np.zeros(6, np.float32)
     for center in range(len(rows)):
-        if ballot.covered[center]:
+        if ballot.sums[center, COVERED] > (1 - core) ** 2:
             continue
         # Widen a patch that is sparse, where chance can look flat, or that is thin, as one scan line is.
         # If it stays thin, the cloud has fewer dimensions here, and the last attempt is the first again.
@@ -189,31 +198,25 @@ def first_level(
         misfit2, effective = fit(patch, padded)
         if reweigh(patch, padded, max(cutoff2, 16 * misfit2)) > 0.01:
             misfit2, effective = fit(patch, padded)
-        explained = min(len(patch.basis) / effective, 0.8)
+        explained = min(sizes(patch)[2] / effective, 0.8)
         misfit2 /= 1 - explained
         thickness2 = misfit2 / reach2
         thick = misfit2 * radius2 > 2.2 * across * noise2 and thickness2 > 0.006
         if sparse and scales.manifold and (thick or effective < min(fewest, len(rows) / 4)):
             continue
 
-        regress(patch, padded, sketch, len(patch.offsets))
-        misfit2, radius = misfit2 * radius2, np.sqrt(_WINDOW * reach2 * radius2)
-        say = 1.0 / (misfit2 + across * noise2 + 1e-10 * radius2)
-        vote(ballot, patch, found, count, number, say * np.sqrt(radius2), say)
+        regress(patch, padded, sketch, sizes(patch)[3])
+        misfit2, radius = misfit2 * radius2 / unit**2, np.sqrt(_WINDOW * reach2 * radius2) / unit
+        say = 1.0 / (misfit2 + across * noise2 / unit**2 + 1e-10 * radius * radius)
+        vote(ballot, patch, found, count, number, say * np.sqrt(radius2) / unit, say)
         number += 1
+        said[0], said[1], said[2], said[3] = 1.0, say, say * misfit2, say * misfit2 * explained
+        said[4], said[5] = say * radius, say * np.sqrt(thickness2)
+        tally(ballot, patch, found, count, said)
         part = _root(parent, center)
         for j in range(count):
-            row, weight = found.index[j], patch.weights[j]
-            sums = ballot.sums[row]
-            sums[0] += weight
-            sums[1] += weight * say
-            sums[2] += weight * say * misfit2
-            sums[3] += weight * say * misfit2 * explained
-            sums[4] += weight * say * radius
-            sums[5] += weight * say * np.sqrt(thickness2)
-            ballot.covered[row] |= weight > (1 - core) ** 2
-            if weight > 0.15:
-                parent[_root(parent, np.int64(row))] = part
+            if patch.weights[j] > 0.3:
+                parent[_root(parent, np.int64(found.index[j]))] = part
     for row in range(len(rows)):
         parent[row] = _root(parent, row)
-    return parent
+    return parent, number

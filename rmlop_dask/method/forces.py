@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from .jit import kernel
+from .jit import Special, kernel, special
 
 BORDER_STIFFNESS = 2.0
 REPAIR_STIFFNESS = 0.03
@@ -32,14 +32,15 @@ def gradient(points: np.ndarray, field: Field, reach: float) -> np.ndarray:
 
     Repulsion acts along the manifold and repair across it, so neither undoes the other.
     """
-    total = repulsion_gradient(points, field.neighbors, reach)
-    keep_tangent(total, field.frames)
-    add_attraction_gradient(total, points, *field[:5], 1 - field.tau)
+    in_3d = special(field.frames.shape[1:] == (2, 3))
+    total = repulsion_gradient(points, field.neighbors, reach, in_3d)
+    keep_tangent(total, field.frames, in_3d)
+    add_attraction_gradient(total, points, *field[:5], 1 - field.tau, in_3d)
     mended = np.flatnonzero(field.tau)
     if len(mended):
         bend = repair_gradient(points, field.laplacian)[mended]
         along = bend.copy()
-        keep_tangent(along, field.frames[mended])
+        keep_tangent(along, field.frames[mended], in_3d)
         total[mended] += field.tau[mended, None] * (bend - along)
     return total
 
@@ -54,13 +55,14 @@ def add_attraction_gradient(
     leeway: np.ndarray,
     support: np.ndarray,
     factor: np.ndarray,
+    in_3d: Special,
 ) -> None:
     """Add `factor` times the gradient of E1 = Σ s/2 · height² + k/2 · overstep² (Eq. 13).
 
     The height is over the tangent plane of the robust quadric, which is a weighted sum of the p_j as in
     Eq. 3, with the weights not differentiated. The overstep is the distance beyond the data's border.
     """
-    _, dimension, sketch = frames.shape
+    dimension, sketch = (2, 3) if len(in_3d) else frames.shape[1:]
     for i in range(len(total)):
         overstep, weight = -leeway[i], factor[i] * support[i]
         for a in range(sketch):
@@ -77,12 +79,12 @@ def add_attraction_gradient(
 
 
 @kernel
-def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float) -> np.ndarray:
+def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, in_3d: Special) -> np.ndarray:
     """The gradient of E2 = Σ over pairs of (h2 - r)² / 2, for r below `reach`, which is h2 (Eq. 14).
 
     The paper's η = 1/(3r³) is unbounded, so one close pair would set the step length for all.
     """
-    sketch = points.shape[1]
+    sketch = 3 if len(in_3d) else points.shape[1]
     total = np.zeros((len(neighbors), sketch))
     for i in range(len(neighbors)):
         for n in range(neighbors.shape[1]):
@@ -103,9 +105,9 @@ def repair_gradient(points: np.ndarray, laplacian: sparse.csr_array) -> np.ndarr
 
 
 @kernel
-def keep_tangent(vectors: np.ndarray, frames: np.ndarray) -> None:
+def keep_tangent(vectors: np.ndarray, frames: np.ndarray, in_3d: Special) -> None:
     """Project each vector onto its frame, in place."""
-    _, dimension, sketch = frames.shape
+    dimension, sketch = (2, 3) if len(in_3d) else frames.shape[1:]
     along = np.empty(dimension)
     for i in range(len(vectors)):
         for k in range(dimension):

@@ -12,6 +12,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
 
 
+Special = tuple[int, ...]
+"""Empty, or not: part of a kernel's argument types, so that it is compiled apart for the commonest sizes."""
+
+
+def special(common: bool) -> Special:
+    """The marker under which `len(marker)`, and all that follows from it, is a constant to the compiler."""
+    return (0,) * common
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the code on disk if any cache folder is writable."""
     compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)

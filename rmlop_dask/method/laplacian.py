@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .jit import inner, kernel
-from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, solve, term_count
+from .patch import sizes, Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, solve, term_count
 from .tree import Found, Tree, build, nearest, room
 
 
@@ -60,7 +60,7 @@ def _weights_of_term(patch: Patch, term: int, factor: float, own: int, scrap: np
     """The weights that give `factor` times one coefficient of the fit to the differences from the `own` row."""
     for s in range(len(scrap)):
         scrap[s] = factor * (s == term)
-    solve(patch.gram, scrap)
+    solve(patch, scrap)
     total = 0.0
     for j in range(len(out)):
         weight = 0.0
@@ -75,10 +75,10 @@ def _weights_of_term(patch: Patch, term: int, factor: float, own: int, scrap: np
 def _stencils(
     tree: Tree, points: np.ndarray, centers: np.ndarray, count: int, spacing: float, patch: Patch, found: Found
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count))
     second = np.zeros((len(centers), dimension, dimension, count))
-    frames, scrap = np.empty((len(centers), dimension, sketch), np.float32), np.empty(len(patch.basis))
+    frames, scrap = np.empty((len(centers), dimension, sketch), np.float32), np.empty(sizes(patch)[2])
     radius2 = spacing * spacing
     for i in range(len(centers)):
         _, radius2 = nearest(tree, centers[i], count, radius2, found)

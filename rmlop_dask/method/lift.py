@@ -6,7 +6,7 @@ import numpy as np
 
 from .jit import kernel
 from .neighbors import neighbors
-from .patch import Patch, chart, empty_patch, factorise, gather, regress, solve, tangents, term_count
+from .patch import sizes, Patch, chart, empty_patch, factorise, gather, regress, solve, tangents, term_count
 from .surface import Surface
 from .tree import Found, Tree, nearest, room
 from . import T
@@ -61,9 +61,9 @@ def nearness_weights(points: np.ndarray, places: np.ndarray, count: int) -> tupl
 def _interpolate(
     tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray, usual: int, le: float, lr: float, patch: Patch, found: Found
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     lifted, turned = np.empty((len(places), rows.shape[1])), np.empty(frames.shape, np.float32)
-    roughness, first = np.empty(len(places), np.float32), np.empty(len(patch.basis))
+    roughness, first = np.empty(len(places), np.float32), np.empty(sizes(patch)[2])
     origin, middle = np.zeros(rows.shape[1]), np.zeros(dimension, np.float32)
     closest, guess2 = np.empty(len(places), np.uint32), np.inf
     for i in range(len(places)):
@@ -74,7 +74,7 @@ def _interpolate(
         while True:
             count, radius2 = nearest(tree, places[i], wanted, guess2 * wanted / usual, found)
             guess2, radius = radius2 * usual / wanted, np.sqrt(radius2) + 1e-150
-            for a in range(len(origin)):
+            for a in range(sizes(patch)[3]):
                 origin[a] = places[i, a] if a < sketch else rows[found.index[0], a]
             padded = gather(patch, rows, found, count, origin, radius)
             chart(patch, padded)
@@ -86,14 +86,14 @@ def _interpolate(
             total = factorise(patch, padded, lr)
             for s in range(len(first)):
                 first[s] = s == 0
-            solve(patch.gram, first)
+            solve(patch, first)
             # Rows to one side, or all on one scan line, would magnify their errors: take more of them.
             if first[0] * total < 12 or count < wanted or 2 * wanted > _WIDEST * usual:
                 break
             wanted *= 2
-        regress(patch, padded, 0 * sketch, len(origin))
+        regress(patch, padded, 0 * sketch, sizes(patch)[3])
         misfit2 = 0.0
-        for a in range(len(origin)):
+        for a in range(sizes(patch)[3]):
             lifted[i, a] = origin[a] + radius * patch.coefficients[a, 0]
             for j in range(padded if a < sketch else 0):
                 misfit2 += patch.weights[j] * patch.residuals[a, j] ** 2
@@ -102,7 +102,7 @@ def _interpolate(
             least = j if found.distance2[j] < found.distance2[least] else least
         closest[i] = found.index[least]
         roughness[i] = misfit2 / total * radius * radius
-        tangents(patch.coefficients, middle, patch.frame)
+        tangents(patch, patch.coefficients, middle)
         for k in range(dimension):
             for a in range(sketch):
                 turned[i, k, a] = patch.frame[k, a]

@@ -17,16 +17,15 @@ def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> 
     trusted = sums[:, 0] > 0.05
     if not scales.manifold or not trusted[::8].any():
         return trusted
-    thickness = sums[:, 5] / (sums[:, 1] + 1e-300)
+    thickness = sums[:, 5] / (sums[:, 1] + np.float32(1e-30))
     size, summed = np.bincount(parts, trusted), np.bincount(parts, thickness * trusted)
     thick = summed > max(0.2, 1.5 * np.median(thickness[::8][trusted[::8]])) * size
     clump = (thick & (size < min(0.05 * total, _LARGEST_CLUMP))) | (size < scales.dimension + 3)
     return trusted & ~clump[parts]
 
 
-def strays(tree: Tree, points: np.ndarray, spacing: np.ndarray, variance: np.ndarray, dimension: int) -> np.ndarray:
-    """The rows that smoothing left behind: badly known, and far from neighbours that are close to each other."""
-    doubted = np.flatnonzero(variance > T.get('db',4.) * np.median(variance[::8]))
+def strays(tree: Tree, points: np.ndarray, spacing: np.ndarray, doubted: np.ndarray, dimension: int) -> np.ndarray:
+    """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other."""
     count = min(2 * dimension + 6, len(points))
     index, distances = query(tree, points[doubted], count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import inner
+from .jit import Special, inner, special
 from .lanes import LANES, add_product, add_scaled, dot, multiply, scale
 from .tree import Found
 
@@ -34,6 +34,7 @@ class Patch(NamedTuple):
     covariance: np.ndarray
     gram: np.ndarray  # the Cholesky factor of the normal equations, with its diagonal inverted
     coefficients: np.ndarray  # (columns, terms)
+    surface_in_3d: Special
 
 
 def term_count(dimension: int) -> int:
@@ -46,7 +47,15 @@ def empty_patch(columns: int, sketch: int, dimension: int, neighbors: int) -> Pa
     size, terms = (neighbors // (2 * LANES) + 1) * 2 * LANES + LANES, term_count(dimension)
     rows = [np.zeros((count, size), np.float32) for count in (columns, columns, terms, 5)]
     small = [(dimension, sketch), dimension + 1, sketch, (sketch + 1, sketch), (terms, terms), (columns, terms)]
-    return Patch(*rows[:3], *rows[3], *(np.zeros(shape) for shape in small))
+    return Patch(*rows[:3], *rows[3], *(np.zeros(shape) for shape in small), special((dimension, columns) == (2, 3) == (dimension, sketch)))
+
+
+@inner
+def sizes(patch: Patch) -> tuple[int, int, int, int]:
+    """The dimension, and the numbers of sketch columns, terms and all columns."""
+    if len(patch.surface_in_3d):
+        return 2, 3, 6, 3
+    return patch.frame.shape[0], patch.frame.shape[1], len(patch.basis), len(patch.offsets)
 
 
 @inner
@@ -54,7 +63,7 @@ def gather(patch: Patch, rows: np.ndarray, found: Found, count: int, origin: np.
     """Load the rows found, about `origin`, and return their count with padding, which has no weight."""
     padded = (count + LANES - 1) // LANES * LANES
     offsets, inverse = patch.offsets, 1.0 / radius
-    for a in range(len(offsets)):
+    for a in range(sizes(patch)[3]):
         here = origin[a]
         for j in range(count):
             offsets[a, j] = (rows[found.index[j], a] - here) * inverse
@@ -66,19 +75,20 @@ def gather(patch: Patch, rows: np.ndarray, found: Found, count: int, origin: np.
 
 
 @inner
-def orthonormalise(frame: np.ndarray, row: int) -> float:
-    """Make `row` a unit vector across the rows before it, or zero, and return the length that it had there."""
+def orthonormalise(patch: Patch, row: int) -> float:
+    """Make a row of the frame a unit vector across those before it, or zero, and return its length there."""
+    frame, sketch = patch.frame, sizes(patch)[1]
     for other in range(row):
         along = 0.0
-        for a in range(frame.shape[1]):
+        for a in range(sketch):
             along += frame[row, a] * frame[other, a]
-        for a in range(frame.shape[1]):
+        for a in range(sketch):
             frame[row, a] -= along * frame[other, a]
     length2 = 0.0
-    for a in range(frame.shape[1]):
+    for a in range(sketch):
         length2 += frame[row, a] ** 2
     length = np.sqrt(length2)
-    for a in range(frame.shape[1]):
+    for a in range(sketch):
         frame[row, a] *= 1.0 / length if length > 1e-9 else 0.0
     return length
 
@@ -87,7 +97,7 @@ def orthonormalise(frame: np.ndarray, row: int) -> float:
 def principal_frame(patch: Patch, padded: int) -> None:
     """Set `mean`, `frame` and `spreads` from the weighted covariance, by subspace iteration."""
     offsets, frame, mean, covariance = patch.offsets, patch.frame, patch.mean, patch.covariance
-    dimension, sketch = frame.shape
+    dimension, sketch = sizes(patch)[:2]
     inverse = 1.0 / max(dot(patch.weights, patch.basis[0], padded), 1e-20)
     rest = 0.0
     for a in range(sketch):
@@ -106,7 +116,7 @@ def principal_frame(patch: Patch, padded: int) -> None:
             widest = a if covariance[a, a] > covariance[widest, widest] else widest
         for a in range(sketch):
             frame[row, a] = covariance[widest, a]
-        spread = orthonormalise(frame, row)
+        spread = orthonormalise(patch, row)
         for _ in range(3 if sketch <= 3 else 6):
             for a in range(sketch):
                 total = 0.0
@@ -115,7 +125,7 @@ def principal_frame(patch: Patch, padded: int) -> None:
                 image[a] = total
             for a in range(sketch):
                 frame[row, a] = image[a]
-            spread = orthonormalise(frame, row)
+            spread = orthonormalise(patch, row)
         patch.spreads[row] = spread
         rest -= spread
         for a in range(sketch):
@@ -128,7 +138,7 @@ def principal_frame(patch: Patch, padded: int) -> None:
 def chart(patch: Patch, padded: int) -> None:
     """Set `basis` and `radius2` from the frame, and `misfit2` to the squared distance from its plane."""
     offsets, basis, frame = patch.offsets, patch.basis, patch.frame
-    dimension, sketch = frame.shape
+    dimension, sketch = sizes(patch)[:2]
     scale(patch.radius2, basis[0], 0.0, padded)
     scale(patch.misfit2, basis[0], 0.0, padded)
     for row in range(dimension):
@@ -140,7 +150,7 @@ def chart(patch: Patch, padded: int) -> None:
         add_product(patch.misfit2, offsets[a], offsets[a], padded)
     add_scaled(patch.misfit2, patch.radius2, -1.0, padded)
     term = 1 + dimension
-    if len(basis) > term:
+    if sizes(patch)[2] > term:
         for row in range(dimension):
             for other in range(row + 1):
                 multiply(basis[term], basis[1 + row], basis[1 + other], padded)
@@ -177,9 +187,9 @@ def factorise(patch: Patch, padded: int, ridge: float) -> float:
     """Form and factorise the normal equations, with `ridge` on the curvature. Return the total weight."""
     basis, gram = patch.basis, patch.gram
     total = dot(patch.weights, basis[0], padded) + 1e-20
-    for s in range(len(basis)):
+    for s in range(sizes(patch)[2]):
         multiply(patch.weighted, patch.weights, basis[s], padded)
-        floor = total * (ridge if s > len(patch.frame) else 1e-6)
+        floor = total * (ridge if s > sizes(patch)[0] else 1e-6)
         for t in range(s + 1):
             value = np.float64(dot(patch.weighted, basis[t], padded))
             for r in range(t):
@@ -189,16 +199,17 @@ def factorise(patch: Patch, padded: int, ridge: float) -> float:
 
 
 @inner
-def solve(gram: np.ndarray, vector: np.ndarray) -> None:
+def solve(patch: Patch, vector: np.ndarray) -> None:
     """Replace `vector` by the solution of the factorised equations."""
-    for s in range(len(gram)):
+    gram, terms = patch.gram, sizes(patch)[2]
+    for s in range(terms):
         value = vector[s]
         for t in range(s):
             value -= gram[s, t] * vector[t]
         vector[s] = value * gram[s, s]
-    for s in range(len(gram) - 1, -1, -1):
+    for s in range(terms - 1, -1, -1):
         value = vector[s]
-        for t in range(s + 1, len(gram)):
+        for t in range(s + 1, terms):
             value -= gram[t, s] * vector[t]
         vector[s] = value * gram[s, s]
 
@@ -210,18 +221,18 @@ def regress(patch: Patch, padded: int, first: int, last: int) -> None:
     for a in range(first, last):
         coefficients = patch.coefficients[a]
         multiply(patch.weighted, patch.weights, patch.offsets[a], padded)
-        for s in range(len(basis)):
+        for s in range(sizes(patch)[2]):
             coefficients[s] = dot(patch.weighted, basis[s], padded)
-        solve(patch.gram, coefficients)
+        solve(patch, coefficients)
         scale(patch.residuals[a], patch.offsets[a], 1.0, padded)
-        for s in range(len(basis)):
+        for s in range(sizes(patch)[2]):
             add_scaled(patch.residuals[a], basis[s], -coefficients[s], padded)
 
 
 @inner
 def fit(patch: Patch, padded: int) -> tuple[float, float]:
     """Fit the sketch and set `misfit2`. Return its weighted mean, and the effective number of neighbours."""
-    sketch = patch.frame.shape[1]
+    sketch = sizes(patch)[1]
     total = factorise(patch, padded, 2e-5)
     regress(patch, padded, 0 * sketch, sketch)
     scale(patch.misfit2, patch.basis[0], 0.0, padded)
@@ -232,14 +243,14 @@ def fit(patch: Patch, padded: int) -> tuple[float, float]:
 
 
 @inner
-def tangents(coefficients: np.ndarray, place: np.ndarray, out: np.ndarray) -> None:
-    """The frame of a fitted quadric at the tangent coordinates `place`."""
-    dimension, sketch = out.shape
+def tangents(patch: Patch, coefficients: np.ndarray, place: np.ndarray) -> None:
+    """Set the frame to that of a fitted quadric at the tangent coordinates `place`."""
+    out, (dimension, sketch, terms, _) = patch.frame, sizes(patch)
     for row in range(dimension):
         for a in range(sketch):
             out[row, a] = coefficients[a, 1 + row]
     term = 1 + dimension
-    if coefficients.shape[1] > term:
+    if terms > term:
         for row in range(dimension):
             for other in range(row + 1):
                 for a in range(sketch):
@@ -247,4 +258,4 @@ def tangents(coefficients: np.ndarray, place: np.ndarray, out: np.ndarray) -> No
                     out[other, a] += coefficients[a, term] * place[row]
                 term += 1
     for row in range(dimension):
-        orthonormalise(out, row)
+        orthonormalise(patch, row)

@@ -12,6 +12,7 @@ REACH = 7.0
 
 _STEPS = 12
 _LONGEST = 4.0  # step, in spacings
+_LONGEST_GUESSED = 24.0  # a row with missing entries starts from a guess, which may be far off
 _SETTLED = 0.05  # a step this short, in spacings, is taken along the tangent and is the last
 _MARGIN = 0.5  # how far the manifold goes on beyond its outermost points, in spacings
 _PRODUCT_VALUES = 1 << 18
@@ -102,7 +103,8 @@ class Piece:
         else:
             misfit = goals - rows
             along = np.einsum("ikx,ix->ik", frames, misfit)
-        along /= np.maximum(np.linalg.norm(along, axis=1, keepdims=True) / (_LONGEST * self._spacing), 1)
+        longest = (_LONGEST_GUESSED if partial else _LONGEST) * self._spacing
+        along /= np.maximum(np.linalg.norm(along, axis=1, keepdims=True) / longest, 1)
         return np.einsum("ik,ikx->ix", along, frames), np.einsum("ix,ix->i", misfit, misfit)
 
     def _inside(self, places: np.ndarray, frames: np.ndarray, beside: np.ndarray) -> np.ndarray:

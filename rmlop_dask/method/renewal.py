@@ -97,7 +97,7 @@ def renew(
     """The field on the first `own` of `points`, and which of them are near a border. The rest are a halo."""
     dimension = surface.frames.shape[1]
     count = min({1: 6, 2: 13, 3: 27}.get(dimension, 12 * dimension), len(points))
-    index = neighbors(points, points[:own], count, layout.reach + T.get('skin',.4) * layout.spacing, search)[0]
+    index = neighbors(points, points[:own], count, layout.reach + T.get('skin',.35) * layout.spacing, search)[0]
     exposed = _drop_self_and_flag(points, index, layout.spacing) | (dimension > 3)
     foot, support = stand(points[:own], exposed, surface, seeds, layout)
     frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)

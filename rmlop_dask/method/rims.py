@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .jit import inner, kernel
 from .neighbors import neighbors
-from .patch import Patch, chart, empty_patch, gather, principal_frame
+from .patch import sizes, Patch, chart, empty_patch, gather, principal_frame
 from .sampling import directions
 from .tree import Found, Tree, build, room, search
 
@@ -67,7 +67,7 @@ def facing(rim: Rim, targets: np.ndarray) -> np.ndarray:
 @inner
 def _free_side(patch: Patch, count: int, table: np.ndarray, outward: np.ndarray) -> bool:
     """Whether a unit ball fits beside the origin in the frame's span; `outward` gets the mean such direction."""
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     direction, free = patch.spreads, False
     for a in range(sketch):
         outward[a] = 0.0
@@ -107,7 +107,7 @@ def _gaps(
     patch: Patch,
     found: Found,
 ) -> np.ndarray:
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     outward, spare = np.zeros((len(centers), sketch)), np.empty(sketch)
     for i in range(len(centers)):
         count = search(tree, centers[i], most, (2.2 * _GAP * radius) ** 2, found)

@@ -51,8 +51,8 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
         if not len(active):
             break
         tree = build(points)[0]
-        offers = _offer(tree, points, active, surface.frames[nearest[active]], radius, table, tries, found)
-        stand = footing(surface, offers, np.ones(len(offers), bool), noise, spacing)
+        offers, exposed = _offer(tree, points, active, surface.frames[nearest[active]], radius, table, tries, found)
+        stand = footing(surface, offers, exposed, noise, spacing)
         good = np.flatnonzero(stand.leeway > 0)
         good = good[query(tree, stand.anchors[good], 1, 0.92 * radius, found)[0][:, 0] < 0]
         good = good[thin(stand.anchors[good], radius)]
@@ -88,35 +88,39 @@ def _offer(
     table: np.ndarray,
     tries: int,
     found: Found,
-) -> np.ndarray:
-    """Free places in the tangent planes of the active points, a little over `radius` from them."""
-    _, dimension, sketch = frames.shape
+) -> tuple[np.ndarray, np.ndarray]:
+    """Free places in the active points' tangent planes, just over `radius` off, and whether each may be outside."""
+    dimension, sketch = frames.shape[1], 3 if len(tree.in_3d) else frames.shape[2]
     offers, made = np.empty((len(active) * 2 * dimension + 1, sketch)), 0
-    near, distance2 = np.empty((sketch, 32 * dimension), np.float32), np.empty(32 * dimension, np.float32)
-    step = np.empty(sketch, np.float32)
+    near = np.empty((sketch, 32 * dimension), np.float32)
+    step, exposed = np.empty(sketch, np.float32), np.empty(len(offers), np.bool_)
     for n in range(len(active)):
         here, first = points[active[n]], made
         count = search(tree, here, 30 * dimension, (2.2 * radius) ** 2, found)
+        lean2 = 0.0
         for a in range(sketch):
+            lean = 0.0
             for j in range(count):
                 near[a, j] = (tree.axes[a, found.index[j]] - here[a]) / radius
+                lean += near[a, j]
+            lean2 += lean * lean
+        lopsided = lean2 > (0.4 * count) ** 2 or count < 3 * dimension + 1 or dimension > 3
         for t in range(tries):
             turn = (active[n] * 37 + t) % len(table)
             length = 1.02 + 0.2 * ((turn * 0.7548777) % 1)
-            for j in range(count):
-                distance2[j] = 0.0
             for a in range(sketch):
                 along = 0.0
                 for k in range(dimension):
                     along += frames[n, k, a] * table[turn, k]
                 step[a] = along * length
-                for j in range(count):
-                    distance2[j] += (near[a, j] - step[a]) ** 2
             crowd = 0
             for j in range(count):
-                crowd += distance2[j] < 1.0
+                distance2 = np.float32(0.0)
+                for a in range(sketch):
+                    distance2 += (near[a, j] - step[a]) ** 2
+                crowd += distance2 < 1.0
             if crowd == 0 and made - first < 2 * dimension:
                 for a in range(sketch):
                     near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]
-                count, made = count + 1, made + 1
-    return offers[:made]
+                exposed[made], count, made = lopsided, count + 1, made + 1
+    return offers[:made], exposed[:made]

@@ -6,7 +6,7 @@ import numpy as np
 
 from .jit import inner, kernel
 from .lanes import add_scaled, dot, scale
-from .patch import Patch, chart, empty_patch, gather
+from .patch import sizes, Patch, chart, empty_patch, gather
 from .scales import ball_volume
 from .surface import Surface
 from .tree import Found, room, search
@@ -49,7 +49,7 @@ def _footing(
     patch: Patch,
     found: Found,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    dimension, sketch = patch.frame.shape
+    dimension, sketch = sizes(patch)[:2]
     nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
     anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
     for i in range(len(points)):
@@ -101,7 +101,7 @@ def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
     Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`,
     and how far ahead each row would stop the ball in `window`.
     """
-    dimension, direction, along = len(patch.frame), patch.mean, patch.weighted
+    dimension, direction, along = sizes(patch)[0], patch.mean, patch.weighted
     for k in range(dimension):
         direction[k] = -dot(patch.basis[1 + k], patch.basis[0], padded)
     best, middle = np.inf, 0.0

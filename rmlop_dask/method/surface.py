@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .first_fit import MOST_NEIGHBORS, Ballot, core_share, empty_ballot, first_level, take_frames, vote
+from .first_fit import BEST, COVERED, MOST_NEIGHBORS, Ballot, core_share, empty_ballot, first_level, home_frames, tally, vote
 from .jit import kernel
 from .outliers import inliers, strays
-from .patch import Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
+from .patch import sizes, tangents, Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
 from .scales import Scales, ball_volume, fewest_neighbors
 from .tree import Found, Tree, build, restore, room, search
 from . import T
@@ -28,125 +28,139 @@ class Surface(NamedTuple):
     rows: np.ndarray  # (points, columns)
     frames: np.ndarray  # (points, dimension, sketch)
     spacing: np.ndarray  # the side of the cell that each row has to itself
-    noise: np.ndarray  # of the input here, in one direction
     variance: np.ndarray  # the expected squared distance from the true manifold, in the sketch
 
 
 def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> tuple[Surface, np.ndarray]:
     """The surface that `rows` sample, and the row behind each of its points. `total` counts the whole cloud."""
-    dimension, across = scales.dimension, max(sketch - scales.dimension, 1)
+    dimension, unit = scales.dimension, scales.radius
     patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), room(MOST_NEIGHBORS)
     core = core_share(dimension) * T.get('core',1.)
     tree, source = build(rows[:, :sketch])
     rows = rows.take(source, axis=0)
     ballot = empty_ballot(len(rows), patch)
-    parts = first_level(tree, rows, scales, fewest_neighbors(dimension), core, patch, found, ballot)
-    frames = np.zeros((len(rows), dimension, sketch), np.float32)
-    take_frames(ballot, 0.0, patch, frames)
+    parts, patches = first_level(tree, rows, scales, fewest_neighbors(dimension), core, patch, found, ballot)
 
     kept = np.flatnonzero(inliers(ballot.sums, parts, scales, total))
-    weight = ballot.sums[kept, 1:2]
-    first_shift = ballot.shifts.take(kept, axis=0) / weight
-    misfit2, variance, radius = np.ascontiguousarray((ballot.sums[kept, 2:5] / weight).T)
-    rows, frames = rows.take(kept, axis=0) + first_shift, frames.take(kept, axis=0)
+    shifts, sums, home, place, rows, source = (a.take(kept, axis=0) for a in (*ballot[:4], rows, source))
+    state = _State(rows, shifts / sums[:, 1:2], *(sums[:, s] / sums[:, 1] for s in (2, 3, 4, 4)), np.ones(len(kept), bool))
+    rows += unit * state.first_shift.astype(float)
+    wide = state.radius > 1.5
+    ballot = Ballot(shifts, sums, home, place, ballot.quadrics)
     tree = restore(rows[:, :sketch], tree.nodes, kept)
 
     growth = min(T.get('growth',1.65), 3 ** (1 / dimension))
-    growing = np.ones(len(rows), bool)
+    # The window's integral over the unit ball turns its weight into a density.
+    volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
     for level in range(_MOST_LEVELS):
-        radius = radius * growth
-        ballot = empty_ballot(len(rows), patch)
-        _next_level(tree, rows, frames, misfit2, variance, radius, growing, core, patch, found, ballot, T.get('c0',.45) if level==0 else T.get('c1',.65),T.get('g',1.3))
-        weight, believed, surprise, density = ballot.sums.T[:4]
-        belief, surprise = believed / (weight + 0.04), surprise / (weight + 1e-30)
-        if T.get('v'): print(level, growing.mean().round(2), np.percentile(surprise[weight>.3],[10,50,90]).round(2), belief.mean().round(2), np.median(radius).round(4))
-        if level == 0:
-            # The window's integral over the unit ball turns its weight into a density.
-            volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
-            spacing = (volume * (weight + 1e-30) / (density + 1e-30 / radius**dimension)) ** (1 / dimension)
-            if not scales.adaptive:
-                break
-            # Where a wider patch is far off, much of what the first level took for noise was detail.
-            detail = np.clip((surprise - T.get('r0',.7)) / T.get('r1',1.6), 0, 1)
-            rows -= first_shift * detail[:, None]
-        take_frames(ballot, 0.1, patch, frames)
-        rows += ballot.shifts / (believed + T.get('eps',.04))[:, None]
-        gain = growth**-dimension
-        variance = variance * (gain + (1 - gain) * (1 - belief) ** 2)
-        growing &= belief > T.get('go',.55)
+        state.radius[:] *= growth
+        shifts[:], sums[:], sums[:, BEST] = 0, 0, 0.1
+        usual = T.get('c0',.45) if level == 0 else T.get('c1',.65)
+        patches = _next_level(tree, state, unit, usual, T.get('go',1.3), core, patches, patch, found, ballot)
+        _accept(state, ballot, unit * scales.adaptive, level == 0, growth**-dimension, volume, patch)
         tree = restore(rows[:, :sketch], tree.nodes)
-        if not growing.any():
+        if not (scales.adaptive and state.growing.any()):
             break
-    arrays = [rows, frames, *(values.astype(np.float32) for values in (spacing, np.sqrt(misfit2 / across), variance))]
-    arrays.append(source[kept])
-    if scales.manifold and len(rows) and len(lost := strays(tree, rows[:, :sketch], spacing, variance, dimension)):
-        kept = np.delete(np.arange(len(rows)), lost)
-        arrays = [values.take(kept, axis=0) for values in arrays]
-        tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
+
+    spacing, variance = state.spacing * np.float32(unit), state.variance.astype(float) * unit**2
+    arrays = [rows, home_frames(ballot, patch), spacing, variance, source]
+    if scales.manifold and len(rows):
+        doubted = np.flatnonzero(wide | (variance > 6 * np.median(variance[::8])))
+        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension)):
+            kept = np.delete(np.arange(len(rows)), lost)
+            arrays = [values.take(kept, axis=0) for values in arrays]
+            tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
     return Surface(tree, *arrays[:-1]), arrays[-1]
+
+
+class _State(NamedTuple):
+    """The rows between levels. All else has its lengths in units of the typical first radius."""
+
+    rows: np.ndarray
+    first_shift: np.ndarray
+    noise2: np.ndarray  # of the input, over all directions across the manifold
+    variance: np.ndarray
+    radius: np.ndarray
+    spacing: np.ndarray
+    growing: np.ndarray  # whether a wider patch is worth trying
 
 
 @kernel
 def _next_level(
     tree: Tree,
-    rows: np.ndarray,
-    frames: np.ndarray,
-    noise2: np.ndarray,
-    variance: np.ndarray,
-    radii: np.ndarray,
-    growing: np.ndarray,
+    state: _State,
+    unit: float,
+    usual: float,
+    go: float,
     core: float,
+    number: int,
     patch: Patch,
     found: Found,
     ballot: Ballot,
-    c: float, g: float,
-) -> None:
-    """Cover the growing rows with patches. The sums become: weight, and weighted belief, surprise and density."""
-    dimension, sketch = patch.frame.shape
-    number = 0
+) -> int:
+    """Cover the growing rows with patches, numbered from `number`, and return the next number.
+
+    Noise alone leaves a patch a misfit of about `usual` times its rows' variance. The ballot's sums become:
+    weight, and the weighted belief, promise, misfit over the input's noise, and density.
+    """
+    dimension, sketch, terms, columns = sizes(patch)
+    rows, said = state.rows, np.zeros(6, np.float32)
     for center in range(len(rows)):
-        if ballot.covered[center] or not growing[center]:
+        if not state.growing[center] or ballot.sums[center, COVERED] > (1 - core) ** 2:
             continue
-        radius = radii[center]
-        count = search(tree, rows[center], MOST_NEIGHBORS + 0 * center, radius * radius, found)
+        radius2 = (unit * state.radius[center]) ** 2
+        count = search(tree, rows[center], MOST_NEIGHBORS + 0 * center, radius2, found)
         if count == MOST_NEIGHBORS:
-            radius = 0.0
+            radius2 = 0.0
             for j in range(count):
-                radius = max(radius, np.sqrt(found.distance2[j]))
-        padded = gather(patch, rows, found, count, rows[center], radius)
-        for k in range(dimension):
-            for a in range(sketch):
-                patch.frame[k, a] = frames[center, k, a]
+                radius2 = max(radius2, found.distance2[j])
+        padded, to_patch = gather(patch, rows, found, count, rows[center], np.sqrt(radius2)), unit * unit / radius2
+        tangents(patch, ballot.quadrics[ballot.home[center]], ballot.place[center])
         chart(patch, padded)
         # Start from the rows near the centre's own plane, so that another sheet or face is left out.
-        for j in range(count):
-            patch.misfit2[j] -= 0.05 * patch.radius2[j]
-            patch.radius2[j] = found.distance2[j] / (radius * radius)
+        for j in range(padded):
+            along = patch.radius2[j]
+            patch.radius2[j] += patch.misfit2[j]
+            patch.misfit2[j] -= np.float32(0.05) * along
         set_window(patch, padded, 1.0)
-        tolerance2 = 9 * noise2[center] / (radius * radius) + 1e-5
+        tolerance2 = 9 * state.noise2[center] * to_patch + 1e-5
         reweigh(patch, padded, tolerance2)
         misfit2, effective = fit(patch, padded)
-        if reweigh(patch, padded, max(tolerance2, 12 * misfit2)) > 0.003 * effective:
+        if reweigh(patch, padded, max(tolerance2, 12 * misfit2)) > 0.01 * effective:
             misfit2, effective = fit(patch, padded)
 
-        total, expected, noise = 1e-30, 0.0, 0.0
+        total, variance, noise2 = np.float32(1e-30), np.float32(0.0), np.float32(0.0)
         for j in range(count):
             total += patch.weights[j]
-            expected += patch.weights[j] * variance[found.index[j]]
-            noise += patch.weights[j] * noise2[found.index[j]]
-        surprise = (misfit2 + 1e-13) / (c * expected / (total * radius * radius) + 1e-13)
-        belief = min(surprise**-g, 1.0) if effective > 1.5 * len(patch.basis) else 0.0
-        if belief > 0.02:
-            regress(patch, padded, sketch, len(patch.offsets))
-            vote(ballot, patch, found, count, number, belief * belief * radius, belief * belief)
+            variance += patch.weights[j] * state.variance[found.index[j]]
+            noise2 += patch.weights[j] * state.noise2[found.index[j]]
+        surprise = (misfit2 + 1e-13) / (usual * variance / total * to_patch + 1e-13)
+        belief = min(surprise**-1.3, 1.0) if effective > 1.5 * terms else 0.0
+        if belief > 0.05 and number < len(ballot.quadrics):
+            regress(patch, padded, sketch, columns)
+            vote(ballot, patch, found, count, number, belief * belief / np.sqrt(to_patch), belief * belief)
             number += 1
-        density, excess = total / radius**dimension, min(misfit2 * radius * radius * total / (noise + 1e-300), 8.0)
-        for j in range(count):
-            row, weight = found.index[j], patch.weights[j]
-            sums = ballot.sums[row]
-            sums[0] += weight
-            sums[1] += weight * belief
-            sums[2] += weight * excess
-            sums[3] += weight * density
-            ballot.covered[row] |= weight > (1 - core) ** 2
-            growing[row] &= count < MOST_NEIGHBORS or not ballot.covered[row]
+        said[0], said[1], said[2] = 1.0, belief, belief > 0 and surprise < go and count < MOST_NEIGHBORS
+        said[3], said[4] = min(misfit2 / (noise2 / total * to_patch + 1e-13), 8.0), total * to_patch ** (dimension / 2)
+        tally(ballot, patch, found, count, said)
+    return number
+
+
+@kernel
+def _accept(state: _State, ballot: Ballot, unit: float, first: bool, gain: float, volume: float, patch: Patch) -> None:
+    """Move each row as far as its patches are believed; a patch leaves `gain` of the variance."""
+    dimension, _, _, columns = sizes(patch)
+    for row in range(len(state.rows)):
+        sums = ballot.sums[row]
+        weight, belief, promise, excess, density = sums[0], sums[1], sums[2], sums[3], sums[4]
+        detail = 0.0
+        if first:
+            if density > 1e-20:
+                state.spacing[row] = (volume * weight / density) ** (1 / dimension)
+            # Where a wider patch is far off, much of what the first level took for noise was detail.
+            detail = min(max((excess / (weight + 1e-30) - 0.7) / 1.6, 0.0), 1.0)
+        factor = unit / (belief + 0.04)
+        for a in range(columns):
+            state.rows[row, a] += factor * ballot.shifts[row, a] - unit * detail * state.first_shift[row, a]
+        state.variance[row] *= gain + (1 - gain) * (1 - belief / (weight + 0.04)) ** 2
+        state.growing[row] &= promise > 0.5 * weight + 0.02

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import inner, kernel
+from .jit import Special, inner, kernel, special
 
 LEAF = 32
 _SAMPLE = 15
@@ -19,6 +19,7 @@ class Tree(NamedTuple):
     axes: np.ndarray  # (dimension, points)
     nodes: np.ndarray
     boxes: np.ndarray  # (nodes, 2, dimension): the low and the high corner
+    in_3d: Special
 
 
 class Found(NamedTuple):
@@ -39,7 +40,7 @@ def room(count: int) -> Found:
 def build(points: np.ndarray, leaf: int = LEAF) -> tuple[Tree, np.ndarray]:
     """The tree over the rows of `points`, and the order in which it holds them."""
     axes, nodes, order = _split(np.ascontiguousarray(points, np.float64), leaf)
-    return Tree(axes, nodes, _boxes(axes, nodes)), order
+    return Tree(axes, nodes, _boxes(axes, nodes), special(len(axes) == 3)), order
 
 
 def restore(points: np.ndarray, nodes: np.ndarray, kept: np.ndarray | None = None) -> Tree:
@@ -48,7 +49,7 @@ def restore(points: np.ndarray, nodes: np.ndarray, kept: np.ndarray | None = Non
     if kept is not None:
         nodes = nodes.copy()
         nodes[:, :2] = np.searchsorted(kept, nodes[:, :2])
-    return Tree(axes, nodes, _boxes(axes, nodes))
+    return Tree(axes, nodes, _boxes(axes, nodes), special(len(axes) == 3))
 
 
 @kernel
@@ -158,7 +159,8 @@ def _keep_nearest(found: Found, count: int, wanted: int) -> float:
 @inner
 def search(tree: Tree, point: np.ndarray, wanted: int, limit2: float, found: Found) -> int:
     """Put the `wanted` nearest points within sqrt(limit2) of `point` in `found`, unsorted, and count them."""
-    axes, nodes, boxes = tree
+    axes, nodes, boxes, in_3d = tree
+    dimension = 3 if len(in_3d) else len(axes)
     index, distances, pending, pending_distance2 = found
     count, waiting = 0, 1
     pending[0], pending_distance2[0] = 0, 0.0
@@ -171,7 +173,7 @@ def search(tree: Tree, point: np.ndarray, wanted: int, limit2: float, found: Fou
         if child:
             other = np.uint32(child + 1)
             left, right = 0.0, 0.0
-            for a in range(len(axes)):
+            for a in range(dimension):
                 gap = max(max(boxes[child, 0, a] - point[a], point[a] - boxes[child, 1, a]), 0.0)
                 left += gap * gap
                 gap = max(max(boxes[other, 0, a] - point[a], point[a] - boxes[other, 1, a]), 0.0)
@@ -184,12 +186,10 @@ def search(tree: Tree, point: np.ndarray, wanted: int, limit2: float, found: Fou
             continue
         start, stop = nodes[node, 0], nodes[node, 1]
         fresh = distances[count : count + np.int64(stop - start)]
-        for i in range(len(fresh)):
-            fresh[i] = 0.0
-        for a in range(len(axes)):
+        for a in range(dimension):
             run, here = axes[a, start:stop], point[a]
             for i in range(len(fresh)):
-                fresh[i] += (run[i] - here) ** 2
+                fresh[i] = (run[i] - here) ** 2 + (fresh[i] if a else 0.0)
         if wanted == 1:
             nearest = index[0]
             for i in range(len(fresh)):
