@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
     from .api import denoise, find_holes, plan, repair
+    from .batch.run import Outcome, repair_many
     from .engine.planning import Plan
     from .errors import InputError, RmlopError, StoreError
     from .hole_list import HoleList
@@ -17,6 +18,7 @@ __all__ = [
     "Hole",
     "HoleList",
     "InputError",
+    "Outcome",
     "Plan",
     "Result",
     "RmlopError",
@@ -30,11 +32,13 @@ __all__ = [
     "plan",
     "plot",
     "repair",
+    "repair_many",
 ]
 
 # Names load on first use, so that `rmlop --help` does not wait for numba and Dask.
 _HOMES = {
     "api": ("denoise", "find_holes", "plan", "repair"),
+    "batch.run": ("Outcome", "repair_many"),
     "engine.planning": ("Plan",),
     "errors": ("InputError", "RmlopError", "StoreError"),
     "hole_list": ("HoleList",),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from .engine import coordinator
 from .engine.cluster import parse_memory
@@ -14,6 +14,7 @@ from .engine.stepping import Step
 from .engine.survey import FEWEST_ROWS
 from .engine.workspace import lasting_scratch, passing_scratch, tidy
 from .errors import InputError
+from .hole_list import HoleList
 from .io.folders import Folder
 from .io.outputs import Output
 from .io.places import is_inside
@@ -27,6 +28,16 @@ from .result import Place, Result, open_result
 
 _READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
 _IN_MEMORY = 1 << 24  # a file of up to this many coordinates is repaired into a file without scratch data on disk
+
+
+class Places(NamedTuple):
+    """Where a job may write. `named` says that its input was given by paths, which `secrets` open too."""
+
+    store: Place | None
+    scratch: Place | None
+    secrets: Any
+    force: bool = False
+    named: bool = True
 
 
 def repair(
@@ -67,15 +78,27 @@ def repair(
         **options: Any other field of `Settings`, and how to read the input: `columns`, `classes`,
             `attributes`, `labels`, `measurements`, `key`; and `storage_options`, for every URL.
     """
-    source, settings = _prepare(
-        points, rng, options | {"n_points": n_points, "chunk_size": chunk_size, "neighbors": neighbors}
-    )
+    options |= {"n_points": n_points, "chunk_size": chunk_size, "neighbors": neighbors}
+    source, settings = _prepare(points, rng, options)
+    places = Places(store, scratch, options.get("storage_options"), force, _is_named(points))
+    with progress_bar(progress) as bar:
+        return solve(Runner(bar), source, settings, holes, places, load, callback)
+
+
+def solve(
+    runner: Runner,
+    source: Source,
+    settings: Settings,
+    holes: Any,
+    places: Places,
+    load: bool,
+    callback: Callable[[Step], object] | None = None,
+) -> Result:
+    """`repair`, on an opened input."""
     marked = parse_holes(holes, len(source.schema.columns), settings.fill)
-    secrets = options.get("storage_options")
-    inputs, place = _places(points, source, scratch, secrets)
+    inputs, place = _folders(source, places)
     with tidy(place), ExitStack() as stack:
-        output = None if store is None else stack.enter_context(_output(store, source, place, force, secrets))
-        runner = Runner(stack.enter_context(progress_bar(progress)))
+        output = None if places.store is None else stack.enter_context(_output(places.store, source, place, places))
         if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
             make_plan(Outline.least(source, settings), settings, Workers.of(runner))
         large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
@@ -85,7 +108,7 @@ def repair(
             columns: Columns = output.columns()
             if output.work.publishing:
                 output.complete()
-                return open_result(output.path, secrets)
+                return open_result(output.path, places.secrets)
         else:
             records = stack.enter_context(passing_scratch(runner, place, inputs))
             columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
@@ -93,7 +116,7 @@ def repair(
 
         if output and output.is_zarr and isinstance(columns, ZarrColumns):
             output.publish(columns, summary, model)
-            return open_result(output.path, secrets)
+            return open_result(output.path, places.secrets)
         if output:
             output.save(columns.arrays, summary, model)
         arrays = {name: values[:] for name, values in columns.arrays.items() if load or not output}
@@ -118,16 +141,16 @@ def find_holes(
     scratch: Place | None = None,
     progress: bool | Callable[[Progress], None] | None = None,
     **options: Any,
-) -> list[Hole]:
+) -> HoleList:
     """List the holes that `repair` would fill unasked, largest first. The list, or part of it, serves as `holes`.
 
     With `left_open`, the enclosed gaps that it would think too large follow. Other options are those of `repair`.
     """
     source, settings = _prepare(points, rng, options)
-    inputs, place = _places(points, source, scratch, options.get("storage_options"))
+    inputs, place = _folders(source, Places(None, scratch, options.get("storage_options"), named=_is_named(points)))
     with tidy(place), progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
         found, left = coordinator.find(runner, records, source, settings)
-    return found + left if left_open else found
+    return HoleList(found + left if left_open else found)
 
 
 def plan(
@@ -155,9 +178,10 @@ def plan(
     """
     source, settings = _prepare(points, rng, options | {"n_points": n_points})
     parse_holes(holes, len(source.schema.columns), settings.fill)
-    place = _places(points, source, scratch, secrets := options.get("storage_options"))[1]
+    places = Places(store, scratch, options.get("storage_options"), force)
+    place = _folders(source, places)[1]
     if store is not None:
-        _output(store, source, place, force, secrets)
+        _output(store, source, place, places)
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
     crew = Workers.of(runner := Runner())
@@ -168,27 +192,36 @@ def plan(
     return make_plan(peek(runner, source, settings), settings, crew)
 
 
-def _prepare(points: Any, rng: Any, options: dict[str, Any]) -> tuple[Source, Settings]:
+def split_options(rng: Any, options: dict[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """The checked settings, and the options that say how to read the input."""
     names = {field.name for field in fields(Settings)} - {"seed"}
     if unknown := options.keys() - names - set(_READING):
         raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(sorted([*names, *_READING]))}")
     settings = Settings(seed=seed_of(rng), **{name: options[name] for name in options.keys() & names})
-    return open_source(points, **{name: options[name] for name in _READING if name in options}), settings
+    return settings, {name: options[name] for name in _READING if name in options}
 
 
-def _places(points: Any, source: Source, scratch: Place | None, secrets: Any) -> tuple[list[Folder], Folder | None]:
+def _prepare(points: Any, rng: Any, options: dict[str, Any]) -> tuple[Source, Settings]:
+    settings, reading = split_options(rng, options)
+    return open_source(points, **reading), settings
+
+
+def _is_named(points: Any) -> bool:
+    """A zarr array that was opened by the caller reaches its URL with options of its own."""
+    return isinstance(points, str | os.PathLike | list | tuple)
+
+
+def _folders(source: Source, places: Places) -> tuple[list[Folder], Folder | None]:
     """The inputs that workers must see, and the place for scratch data."""
-    place = None if scratch is None else Folder.at(scratch, secrets)
-    inputs = [Folder.at(path, secrets) for path in source.paths]
+    place = None if places.scratch is None else Folder.at(places.scratch, places.secrets)
+    inputs = [Folder.at(path, places.secrets) for path in source.paths]
     if place and (holder := next((path for path in inputs if is_inside(place, path)), None)):
         raise InputError(f"scratch {place} lies inside the input {holder}: choose another place")
-    # A zarr array that was opened by the caller reaches its URL with options of its own.
-    named = isinstance(points, str | os.PathLike | list | tuple)
-    return [path for path in inputs if path.local or named], place
+    return [path for path in inputs if path.local or places.named], place
 
 
-def _output(store: Place, source: Source, scratch: Folder | None, force: bool, secrets: Any) -> Output:
-    output = Output(store, source.schema, source.paths, force, secrets)
+def _output(store: Place, source: Source, scratch: Folder | None, places: Places) -> Output:
+    output = Output(store, source.schema, source.paths, places.force, places.secrets)
     if scratch and (is_inside(scratch, output.place) or is_inside(scratch, output.work.folder)):
         raise InputError(f"scratch {scratch} lies inside the output or its working folder: choose another place")
     return output

@@ -33,6 +33,7 @@ def project_rows(manifold: Manifold, source: Source, progress: Reporter) -> tupl
     """All rows on the manifold, and how far each moved."""
     with progress_bar(progress) as bar:
         parts = [(table.points, moved) for table, moved in manifold.project(Runner(bar), source)]
+    source.check_selected(sum(len(moved) for _, moved in parts))
     return np.concatenate([points for points, _ in parts]), np.concatenate([moved for _, moved in parts])
 
 
@@ -59,6 +60,7 @@ def project_file(
                 yield Table(table.points, table.attributes | ({"distance": moved} if distance else {}))
 
         rows = sum(runner.map("count", _count, [(block,) for block in source.blocks]))
+        source.check_selected(rows)
         write_file(output.path, schema, rows, tables(), storage_options=output.options)
     return rows
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import click
 
 from ..errors import RmlopError
+from .batch import batch
 from .inspect import demo, info
 from .project import project
 from .solve import denoise, holes, repair
 
 
 @click.group(
-    commands=[repair, denoise, holes, project, info, demo], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[repair, denoise, holes, batch, project, info, demo],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rmlop-dask")
 def rmlop() -> None:

@@ -42,5 +42,5 @@ def demo() -> None:
     result = repair(cloud.points, n_points=8000)
     click.echo(describe(result.summary))
     for name, points in ("input", cloud.points), ("output", result.points), ("fill", result.points[result.hole >= 0]):
-        error = np.sqrt(np.mean(cloud.shape.distance(points) ** 2))
-        click.echo(f"RMS distance of the {name} from the true torus: {error:.5f}")
+        error = f"{np.sqrt(np.mean(cloud.shape.distance(points) ** 2)):.5f}" if len(points) else "it has no points"
+        click.echo(f"RMS distance of the {name} from the true torus: {error}")

@@ -23,7 +23,9 @@ def project(result: str, inputs: tuple[str, ...], output: str, **options: Any) -
     from ..result import open_result
 
     with shared.cluster(options):
-        rows = open_result(result).project_file(list(inputs), output, **shared.given(options))
+        rows = open_result(result, options["storage_options"]).project_file(
+            list(inputs), output, **shared.given(options)
+        )
     click.echo(f"{rows:,} rows projected")
 
 

@@ -108,5 +108,7 @@ def _check_report(report: str, others: list[str], force: bool) -> None:
 
 
 def _short_name(path: str) -> str:
-    """A file's own name, without the folders or the query of a URL."""
-    return Path(path.partition("?")[0] if "://" in path else path).name
+    """A file's own name, without its folders or the secrets of a URL."""
+    from ..io.files import File
+
+    return Path(str(File(path))).name

@@ -1,5 +1,6 @@
 """Summaries as lines for a terminal."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,6 +49,18 @@ def describe_unfinished(state: Mapping[str, Any]) -> str:
     )
 
 
+def describe_batch(outcomes: Sequence[Mapping[str, Any]]) -> str:
+    """How many files of a batch came to each end."""
+    counts = Counter(outcome["status"] for outcome in outcomes)
+    return f"{counts['done']:,} repaired, {counts['skipped']:,} done before, {counts['failed']:,} failed"
+
+
+def describe_failure(outcome: Mapping[str, Any]) -> str:
+    """Why a file of a batch failed, after its name."""
+    source, error = outcome["input"], outcome["error"]
+    return _printable(f"Error: {error}" if error.startswith(source) else f"Error: {source}: {error}")
+
+
 def table(lines: Mapping[str, str]) -> str:
     """The lines that have any text, each after its name."""
     return "\n".join(f"{name:<12}{text}" for name, text in lines.items() if text)
@@ -67,6 +80,9 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    """Names from a file, with anything that a terminal would act on escaped."""
-    shown = [name if name.isprintable() else ascii(name) for name in names[:12]]
-    return ", ".join(shown) + (f", ... ({len(names):,} in all)" if names[12:] else "")
+    return ", ".join(map(_printable, names[:12])) + (f", ... ({len(names):,} in all)" if names[12:] else "")
+
+
+def _printable(text: str) -> str:
+    """Text from a file, with anything that a terminal would act on escaped."""
+    return text if text.isprintable() else ascii(text)

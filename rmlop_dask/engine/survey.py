@@ -79,7 +79,7 @@ def survey(
     for attempt in range(64):
         task = partial(_survey_block, scratch, attempt, settings.seed, share, keep and not attempt)
         censuses = runner.map("survey", task, list(enumerate(blocks)))
-        _check_rows(Census(*map(sum, zip(*censuses, strict=True))))
+        _check_rows(Census(*map(sum, zip(*censuses, strict=True))), source)
         blocks = [None] * len(blocks) if keep else blocks
         design = runner.call("sketch", _design, scratch, attempt, len(blocks), share, settings)
         scratch.drop(f"sample/{attempt}")
@@ -168,7 +168,8 @@ def check_size(rows: float, settings: Settings) -> None:
         raise InputError(f"n_points is {settings.n_points:,}, and at most {MAX_UPSAMPLING} times the input's rows")
 
 
-def _check_rows(census: Census) -> None:
+def _check_rows(census: Census, source: Source) -> None:
+    source.check_selected(census.rows)
     if census.rows == census.blank:
         raise InputError("the input is empty: no row has a finite coordinate")
     if census.partial > 0.1 * (census.rows - census.blank):

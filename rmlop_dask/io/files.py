@@ -14,6 +14,8 @@ import numpy as np
 
 from rmlop_dask.errors import InputError, RmlopError
 
+_CREDENTIALS = re.compile(r"://([^/@]*@)+|://[^/:@]*:(?!\d+/|:)[^@]*@")  # a secret key may hold a slash
+
 
 def require(module: str, purpose: str) -> Any:
     """Import one of the optional libraries."""
@@ -24,12 +26,12 @@ def require(module: str, purpose: str) -> Any:
         raise InputError(f'{purpose} needs {library}: pip install "rmlop-dask[formats]"') from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class File:
     """An absolute path or a URL, with the options that open it."""
 
     path: str
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def at(cls, path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> "File":
@@ -37,8 +39,10 @@ class File:
         return cls(text if "://" in text else os.path.abspath(os.path.expanduser(text)), options or {})
 
     def __str__(self) -> str:
-        """The path without a URL's password, or its query, which may hold a signature."""
-        return self.path if self.local else re.sub(r"://[^/@]*:[^/@]*@", "://", self.path.partition("?")[0])
+        """The path without a URL's user and password, or its query, which may hold a signature."""
+        return self.path if self.local else _CREDENTIALS.sub("://", self.path.partition("?")[0])
+
+    __repr__ = __str__
 
     @property
     def local(self) -> bool:
@@ -57,12 +61,12 @@ class File:
         return InputError(f"{self}: {cause}" if line is None else f"{self}, line {line}: {cause}")
 
     def explain(self, error: BaseException) -> str:
-        """What a library said, on one line and without the storage options."""
+        """What a library said, on one line without the storage options or a URL's secrets."""
         if isinstance(error, FileNotFoundError):
             return "no such file or folder"
         text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        text = text.replace(self.path, str(self))
-        pending = list(self.options.values())
+        text = re.sub(r"\w+://\S+", lambda url: str(File(url[0])), text.replace(self.path, str(self)))
+        pending = [*self.options.values(), *self._url_secrets()]
         while pending:
             value = pending.pop()
             if isinstance(value, Mapping):
@@ -70,6 +74,14 @@ class File:
             elif isinstance(value, str) and value:
                 text = text.replace(value, "***")
         return " ".join(text.split())[:300]
+
+    def _url_secrets(self) -> list[str]:
+        """A library may quote the parts of a URL apart from it."""
+        if self.local:
+            return []
+        address, _, query = self.path.partition("?")
+        found = _CREDENTIALS.search(address)
+        return [query, *(found[0][3:-1].split(":", 1)[-1:] if found else ())]
 
     @contextmanager
     def reading(self) -> Iterator[None]:

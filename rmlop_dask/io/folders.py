@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -28,12 +27,6 @@ class Folder(File):
             return path
         file = File.at(path, options)
         return cls(os.path.realpath(file.path)) if file.local else cls(file.path.rstrip("/"), file.options)
-
-    def __str__(self) -> str:
-        """The path without any secret that a URL holds."""
-        return re.sub(r"://[^/]*@", "://", super().__str__())
-
-    __repr__ = __str__
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.path}/{name}", self.options) if name else self

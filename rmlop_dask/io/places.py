@@ -18,13 +18,17 @@ def check_apart(place: Folder, role: str, inputs: Sequence[str]) -> None:
 def is_inside(inner: Folder, outer: Folder) -> bool:
     """Whether `inner` is `outer`, or lies in it. Hard links and a disk that ignores case give a file other names."""
     if not (inner.local and outer.local):
-        paths = [f"{str(place).partition('://')[2]}/" for place in (inner, outer)]
-        return inner.local == outer.local and paths[0].startswith(paths[1])
+        return inner.local == outer.local and address(inner).startswith(address(outer))
     path, exists = inner.path, os.path.exists(outer.path)
     while not (path == outer.path or (exists and os.path.exists(path) and os.path.samefile(path, outer.path))):
         if path == (path := os.path.dirname(path)):
             return False
     return True
+
+
+def address(place: Folder) -> str:
+    """A URL without what may differ between two spellings of it, and with a closing slash."""
+    return str(place).partition("://")[2].strip("/") + "/"
 
 
 def check_output(

@@ -83,7 +83,8 @@ def open_source(
         if len(values) != start:
             raise InputError(f"attribute {name!r} has {len(values):,} entries, and the input has {start:,} rows")
     rows = start if extra else reader.rows + start
-    return Source(schema, rows, blocks, tuple(file.path for file in files), reader.cheap)
+    kept = selection.classes[1] if selection.classes else ()
+    return Source(schema, rows, blocks, tuple(file.path for file in files), reader.cheap, kept)
 
 
 @contextmanager

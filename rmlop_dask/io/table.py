@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rmlop_dask.errors import InputError
+
 Kind = Literal["measurement", "label", "direction"]
 """How an attribute reaches a new point: interpolated, copied from the nearest row, or kept a unit vector."""
 
@@ -37,7 +39,7 @@ class Source:
 
     Each of `blocks`, in row order, is a small picklable call that returns a `Table` in any process that
     sees `paths`, or a `dask.delayed` of one. `rows` may be an estimate. `cheap` says that reading a block
-    again costs no more than reading a copy of it.
+    again costs no more than reading a copy of it. `classes` are those that the blocks keep, if not all.
     """
 
     schema: Schema
@@ -45,3 +47,10 @@ class Source:
     blocks: Sequence[Callable[[], Table] | Any]
     paths: tuple[str, ...] = ()
     cheap: bool = False
+    classes: Sequence[int] = ()
+
+    def check_selected(self, rows: int) -> None:
+        """Refuse classes that left none of the input's rows."""
+        if self.classes and not rows:
+            wanted = ",".join(map(str, self.classes))
+            raise InputError(f"classes (--classes) is {wanted}, and no point of the input has such a class")

@@ -27,6 +27,7 @@ _WRITERS: dict[str, Callable[[BinaryIO, Schema, int, Iterable[Table]], None]] = 
     ".parquet": write_parquet,
     ".csv": write_csv,
 }
+EXTENSIONS = (".zarr", *_WRITERS)
 _LIBRARIES = {".las": ["laspy"], ".laz": ["laspy", "lazrs"], ".parquet": ["pyarrow"]}
 _THREE_COLUMNS = (".ply", ".las", ".laz")
 
@@ -35,7 +36,7 @@ def check_writable(path: str | os.PathLike[str], schema: Schema) -> None:
     """Refuse, before any work, a file that cannot hold these points."""
     file = File.at(path)
     if file.suffix not in _WRITERS:
-        raise file.error(f"the output's extension must be one of .zarr, {', '.join(_WRITERS)}")
+        raise file.error(f"the output's extension must be one of {', '.join(EXTENSIONS)}")
     if file.suffix in _THREE_COLUMNS and len(schema.columns) != 3:
         raise file.error(
             f"{file.suffix} holds 3 coordinates, and these points have {len(schema.columns)}: "

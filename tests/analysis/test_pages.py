@@ -8,6 +8,7 @@ import sys
 
 import dask
 import pandas as pd
+import numpy as np
 import pytest
 
 import rmlop_dask as rmlop
@@ -119,3 +120,9 @@ def test_the_report_draws_and_turns_in_a_browser(named, tmp_path):
 def test_results_load_no_optional_library():
     code = "import sys; from rmlop_dask import *; print({'matplotlib', 'sklearn'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True).stdout == "set()\n"
+
+
+def test_found_holes_are_a_hole_list(globe):
+    found = rmlop.find_holes(globe.points, n_points=2000)
+    assert isinstance(found, rmlop.HoleList)
+    assert np.linalg.norm(found[[0]][0].center - globe.holes[0][0]) < 0.15

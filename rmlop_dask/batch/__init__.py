@@ -1,0 +1,1 @@
+"""Many files, each repaired as a cloud of its own."""
