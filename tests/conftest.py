@@ -77,7 +77,10 @@ def spawn():
 
     def start(*arguments, **options):
         command = [sys.executable, "-m", *map(str, arguments)]
+        # Tests that a shell runs in the background ignore SIGINT, and their children would inherit that.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         started.append(subprocess.Popen(command, start_new_session=True, text=True, **options))
+        signal.signal(signal.SIGINT, handler)
         return started[-1]
 
     yield start
