@@ -128,8 +128,9 @@ def _split(scratch: Scratch, folder: str, number: int, record: Record, first: in
 def _gather(scratch: Scratch, sketch: int, centers: np.ndarray, number: int, pieces: list[Piece]) -> Chunk:
     record = join([scratch.get(piece.name) for piece in pieces])
     unique = distinct(record["keys"])
-    tree, order = build(record["rows"][:, :sketch].take(unique, axis=0), CELL)
+    tree, order = build(record["rows"][:, :sketch].take(unique, axis=0), CELL, CELL)
     scratch.put(f"rows/{number}", take({"rows": record["rows"], **attributes_of(record)}, unique[order]))
     cells = cells_of(tree)
     scratch.put(f"cells/{number}", cells._asdict())
-    return Chunk(len(unique), len(cells.sizes), tree.boxes[0].copy(), query(tree, centers, 1, np.inf, room(1))[1][:, 0])
+    box = np.array([tree.low[:, 0], tree.high[:, 0]])
+    return Chunk(len(unique), len(cells.sizes), box, query(tree, centers, 1, np.inf, room(1))[1][:, 0])

@@ -34,7 +34,7 @@ def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
 
 
 def _spread(builder: Any, scalar: Any) -> Any:
-    return _shuffled(builder, builder.insert_element(_VECTOR(None), scalar, _INDEX(0)), [0] * LANES)
+    return _shuffled(builder, builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INDEX(0)), [0] * LANES)
 
 
 def _multiply_add(builder: Any, left: Any, right: Any, target: Any) -> None:
@@ -115,3 +115,62 @@ def scale(_: Any, target: Any, row: Any, factor: Any, count: Any) -> Any:
         _each(context, builder, signature.args[:2], values[:2], values[3], body)
 
     return types.void(target, row, types.float32, types.intp), emit
+
+
+def _lane_table(context: Any, builder: Any) -> Any:
+    """For each mask, the lanes that it has set, first."""
+    table = bytes(lane for mask in range(1 << LANES) for lane in sorted(range(LANES), key=lambda k: not mask >> k & 1))
+    rows = context.insert_unique_const(builder.module, "set_lanes", cgutils.make_bytearray(table))
+    return builder.bitcast(rows, ir.VectorType(ir.IntType(8), LANES).as_pointer())
+
+
+@intrinsic
+def sieve(
+    _: Any, low: Any, high: Any, first: Any, stop: Any, point: Any, dimension: Any, limit2: Any, out: Any, count: Any
+) -> Any:
+    """Append the boxes from `first` to before `stop` that lie within sqrt(limit2) of `point`; return the new count.
+
+    Boxes are the columns of the float64 arrays `low` and `high`, and `out` is the arrays of their numbers and
+    squared distances. Up to `LANES` - 1 columns beyond `stop` are read, and as many places beyond the count written.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def opened(kind: Any, value: Any) -> Any:
+            return context.make_array(kind)(context, builder, value)
+
+        def place(array: Any, offset: Any, kind: Any) -> Any:
+            return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer())
+
+        def larger(a: Any, b: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+        lows, highs, center = (opened(signature.args[i], values[i]) for i in (0, 1, 4))
+        index, distances = map(opened, signature.args[7], cgutils.unpack_tuple(builder, values[7]))
+        start, end, wide, numbers = values[2], values[3], *(ir.VectorType(k, LANES) for k in (ir.DoubleType(), _INDEX))
+        stride, kept = builder.extract_value(lows.shape, 1), cgutils.alloca_once_value(builder, values[8])
+        total = cgutils.alloca_once(builder, wide)
+        with cgutils.for_range_slice(builder, start, end, start.type(LANES)) as (column, _):
+            builder.store(wide(None), total)
+            with cgutils.for_range(builder, values[5]) as loop:
+                here = _spread(builder, builder.load(builder.gep(center.data, [loop.index])))
+                offset = builder.add(builder.mul(loop.index, stride), column)
+                gap = builder.fsub(_load(builder, place(lows, offset, wide)), here)
+                gap = larger(larger(gap, builder.fsub(here, _load(builder, place(highs, offset, wide)))), wide(None))
+                _multiply_add(builder, gap, gap, total)
+            squares, base = builder.load(total), _spread(builder, builder.trunc(column, _INDEX))
+            left = _spread(builder, builder.trunc(builder.sub(end, column), _INDEX))
+            real = builder.icmp_signed("<", numbers(list(range(LANES))), left)
+            near = builder.and_(builder.fcmp_ordered("<=", squares, _spread(builder, values[6])), real)
+            mask = builder.zext(builder.bitcast(near, ir.IntType(LANES)), start.type)
+            lanes = builder.zext(builder.load(builder.gep(_lane_table(context, builder), [mask]), align=1), numbers)
+            packed = wide(None)
+            for lane in map(_INDEX, range(LANES)):
+                value = builder.extract_element(squares, builder.extract_element(lanes, lane))
+                packed = builder.insert_element(packed, value, lane)
+            so_far = builder.load(kept)
+            builder.store(builder.add(lanes, base), place(index, so_far, numbers), align=4)
+            builder.store(packed, place(distances, so_far, wide), align=4)
+            builder.store(builder.add(so_far, builder.ctpop(mask)), kept)
+        return builder.load(kept)
+
+    return types.intp(low, high, types.intp, types.intp, point, types.intp, types.float64, out, types.intp), emit

@@ -84,9 +84,9 @@ def cells_of(tree: Tree) -> Cells:
     leaves = np.flatnonzero(tree.nodes[:, 2] == 0)
     leaves = leaves[np.argsort(tree.nodes[leaves, 0])]
     starts = tree.nodes[leaves, 0].astype(np.intp)
-    sizes = np.diff(starts, append=tree.axes.shape[1])
+    sizes = np.diff(starts, append=int(tree.nodes[0, 1]))
     landmarks = np.ascontiguousarray((np.add.reduceat(tree.axes, starts, axis=1) / sizes).T)
-    sides = np.sort(tree.boxes[leaves, 1] - tree.boxes[leaves, 0], axis=1)[:, -3:]
+    sides = np.sort((tree.high - tree.low).T[leaves], axis=1)[:, -3:]
     return Cells(landmarks, np.linalg.norm(sides, axis=1) / 2, sizes)
 
 

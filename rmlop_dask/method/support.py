@@ -10,6 +10,7 @@ from .patch import sizes, Patch, chart, empty_patch, gather
 from .scales import ball_volume
 from .surface import Surface
 from .tree import Found, room, search
+from .tree import nearest as nearest_to
 from . import T
 
 _MOST_NEIGHBORS = 400
@@ -52,8 +53,9 @@ def _footing(
     dimension, sketch = sizes(patch)[:2]
     nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
     anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
+    spacing = np.inf
     for i in range(len(points)):
-        search(surface.tree, points[i], min(len(points), 1), np.inf, found)
+        nearest_to(surface.tree, points[i], min(len(points), 1), spacing * spacing, found)
         near = found.index[0]
         nearest[i], leeway[i] = near, np.inf
         for a in range(sketch):
@@ -65,7 +67,7 @@ def _footing(
                 along += (points[i, a] - surface.rows[near, a]) * patch.frame[k, a]
             for a in range(sketch):
                 anchors[i, a] += along * patch.frame[k, a]
-        spacing = surface.spacing[near]
+        spacing = np.float64(surface.spacing[near])
         if not tested[i] and found.distance2[0] < 1.5 * spacing * spacing:
             continue
         radius = max(ball * spacing, 4 * noise)

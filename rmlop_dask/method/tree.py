@@ -1,24 +1,28 @@
-"""A k-d tree that kernels can search without leaving compiled code."""
+"""A k-d tree with up to eight children a node, which kernels search a vector at a time."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from .jit import Special, inner, kernel, special
+from .lanes import LANES, sieve
 
-LEAF = 32
+LEAF = 48
 _SAMPLE = 15
+_PENDING = 1024
 
 
 class Tree(NamedTuple):
-    """Points in tree order, so that a leaf is a run of columns and near rows are near in space.
+    """Points in tree order, so that a node is a run of columns and near rows are near in space.
 
-    A row of `nodes` is (first point, past the last, left child or 0); the right child follows the left.
+    A row of `nodes` is (first point, past the last, first child, past the last); a leaf's last two are 0.
+    The other arrays end in `LANES` columns of padding.
     """
 
     axes: np.ndarray  # (dimension, points)
     nodes: np.ndarray
-    boxes: np.ndarray  # (nodes, 2, dimension): the low and the high corner
+    low: np.ndarray  # (dimension, nodes): the corners of each node's box
+    high: np.ndarray
     in_3d: Special
 
 
@@ -34,97 +38,109 @@ class Found(NamedTuple):
 def room(count: int) -> Found:
     """Room to search for up to `count` points."""
     size = 2 * count + 4 * LEAF
-    return Found(np.zeros(size, np.uint32), np.zeros(size), np.zeros(512, np.uint32), np.zeros(512))
+    return Found(np.zeros(size, np.uint32), np.zeros(size), np.zeros(_PENDING, np.uint32), np.zeros(_PENDING))
 
 
-def build(points: np.ndarray, leaf: int = LEAF) -> tuple[Tree, np.ndarray]:
-    """The tree over the rows of `points`, and the order in which it holds them."""
-    axes, nodes, order = _split(np.ascontiguousarray(points, np.float64), leaf)
-    return Tree(axes, nodes, _boxes(axes, nodes), special(len(axes) == 3)), order
+def build(points: np.ndarray, leaf: int = LEAF, small: int = LEAF // 2) -> tuple[Tree, np.ndarray]:
+    """The tree over the rows of `points`, and the order in which it holds them.
+
+    No leaf has more than `leaf` points, and no run of `small` or fewer is split.
+    """
+    points = np.ascontiguousarray(points, np.float64)
+    nodes, order = _split(points, leaf, small)
+    return restore(points.take(order, axis=0), nodes), order
 
 
 def restore(points: np.ndarray, nodes: np.ndarray, kept: np.ndarray | None = None) -> Tree:
     """A tree from its `nodes` and its points in tree order, which may have moved a little, or be only those `kept`."""
-    axes = np.ascontiguousarray(points.T)
+    axes = np.zeros((points.shape[1], len(points) + LANES))
+    axes[:, : len(points)] = points.T
     if kept is not None:
         nodes = nodes.copy()
         nodes[:, :2] = np.searchsorted(kept, nodes[:, :2])
-    return Tree(axes, nodes, _boxes(axes, nodes), special(len(axes) == 3))
+    return Tree(axes, nodes, *_boxes(axes, nodes), special(len(axes) == 3))
+
+
+@inner
+def _halve(points: np.ndarray, run: np.ndarray, spare: np.ndarray, keys: np.ndarray) -> int:
+    """Order a run of rows about a rough median of its widest axis, and return the length of its first part."""
+    size, axis, widest = len(run), 0, -1.0
+    for a in range(points.shape[1]):
+        total, squares, first = 0.0, 0.0, points[run[0], a]
+        for s in range(_SAMPLE):
+            value = points[run[s * size // _SAMPLE], a] - first
+            total += value
+            squares += value * value
+        if squares - total * total / _SAMPLE > widest:
+            axis, widest = a, squares - total * total / _SAMPLE
+    for s in range(_SAMPLE):
+        keys[s] = points[run[s * size // _SAMPLE], axis]
+    cut = -np.inf
+    for s in range(_SAMPLE):
+        below = 0
+        for t in range(_SAMPLE):
+            below += keys[t] < keys[s]
+        cut = max(cut, keys[s] if below <= _SAMPLE // 2 else -np.inf)
+    left, right = np.uint64(0), np.uint64(0)
+    for i in range(size):
+        row = run[i]
+        low = np.uint64(points[row, axis] < cut)
+        run[left], spare[right] = row, row
+        left += low
+        right += np.uint64(1) - low
+    for j in range(right):
+        run[left + j] = spare[j]
+    # Ties can leave one side all but empty. Any cut is correct, since boxes come from the points.
+    return min(max(np.int64(left), (size + 7) // 8), size - (size + 7) // 8)
 
 
 @kernel
-def _split(points: np.ndarray, leaf: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    count, dimension = points.shape
+def _split(points: np.ndarray, leaf: int, small: int) -> tuple[np.ndarray, np.ndarray]:
+    count = len(points)
     order, spare = np.empty(count, np.uint32), np.empty(count, np.uint32)
     for i in range(count):
         order[i] = i
-    nodes = np.empty((2 * count // max(leaf // 8, 1) + 3, 3), np.uint32)
+    nodes = np.empty((2 * count // max(small // 8, 1) + 3, 4), np.uint32)
     nodes[0, 0], nodes[0, 1] = 0, count
-    pending, keys = np.zeros(512, np.int64), np.empty(_SAMPLE)
+    pending, edges, keys = np.zeros(_PENDING, np.int64), np.empty(LANES + 1, np.int64), np.empty(_SAMPLE)
     waiting, used = 1, 1
     while waiting:
         waiting -= 1
         node = pending[waiting]
-        start, stop = np.int64(nodes[node, 0]), np.int64(nodes[node, 1])
-        size = stop - start
-        nodes[node, 2] = 0
-        if size <= leaf:
+        edges[0], edges[1], nodes[node, 2], nodes[node, 3] = nodes[node, 0], nodes[node, 1], 0, 0
+        if edges[1] - edges[0] <= leaf:
             continue
-        run = order[start:stop]
-        axis, widest = 0, -1.0
-        for a in range(dimension):
-            total, squares, first = 0.0, 0.0, points[run[0], a]
-            for s in range(_SAMPLE):
-                value = points[run[s * size // _SAMPLE], a] - first
-                total += value
-                squares += value * value
-            if squares - total * total / _SAMPLE > widest:
-                axis, widest = a, squares - total * total / _SAMPLE
-        for s in range(_SAMPLE):
-            keys[s] = points[run[s * size // _SAMPLE], axis]
-        cut = -np.inf
-        for s in range(_SAMPLE):
-            below = 0
-            for t in range(_SAMPLE):
-                below += keys[t] < keys[s]
-            cut = max(cut, keys[s] if below <= _SAMPLE // 2 else -np.inf)
-        left, right = np.uint64(0), np.uint64(0)
-        for i in range(size):
-            row = run[i]
-            low = np.uint64(points[row, axis] < cut)
-            run[left], spare[right] = row, row
-            left += low
-            right += np.uint64(1) - low
-        for j in range(right):
-            run[left + j] = spare[j]
-        # Ties can leave one side all but empty. Any cut is correct, since boxes come from the points.
-        middle = start + min(max(np.int64(left), (size + 7) // 8), size - (size + 7) // 8)
-        nodes[node, 2] = used
-        nodes[used, 0], nodes[used, 1], nodes[used + 1, 0], nodes[used + 1, 1] = start, middle, middle, stop
-        pending[waiting], pending[waiting + 1] = used + 1, used
-        waiting, used = waiting + 2, used + 2
-    axes = np.empty((dimension, count))
-    for i in range(count):
-        for a in range(dimension):
-            axes[a, i] = points[order[i], a]
-    return axes, nodes[:used].copy(), order
+        parts = 1
+        while parts < LANES:
+            largest = 0
+            for k in range(parts):
+                largest = k if edges[k + 1] - edges[k] > edges[largest + 1] - edges[largest] else largest
+            if edges[largest + 1] - edges[largest] <= small:
+                break
+            for k in range(parts, largest, -1):
+                edges[k + 1] = edges[k]
+            edges[largest + 1] = edges[largest] + _halve(points, order[edges[largest] : edges[largest + 2]], spare, keys)
+            parts += 1
+        nodes[node, 2], nodes[node, 3] = used, used + parts
+        for k in range(parts):
+            nodes[used + k, 0], nodes[used + k, 1], pending[waiting + k] = edges[k], edges[k + 1], used + parts - 1 - k
+        waiting, used = waiting + parts, used + parts
+    return nodes[:used].copy(), order
 
 
 @kernel
-def _boxes(axes: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    boxes = np.empty((len(nodes), 2, len(axes)))
+def _boxes(axes: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lows, highs = np.zeros((len(axes), len(nodes) + LANES)), np.zeros((len(axes), len(nodes) + LANES))
     for node in range(len(nodes) - 1, -1, -1):
-        child = nodes[node, 2]
         for a in range(len(axes)):
-            if child:
-                low = min(boxes[child, 0, a], boxes[child + 1, 0, a])
-                high = max(boxes[child, 1, a], boxes[child + 1, 1, a])
-            else:
-                low, high = np.inf, -np.inf
+            low, high = np.inf, -np.inf
+            for child in range(nodes[node, 2], nodes[node, 3]):
+                low, high = min(low, lows[a, child]), max(high, highs[a, child])
+            if not nodes[node, 2]:
                 for i in range(nodes[node, 0], nodes[node, 1]):
                     low, high = min(low, axes[a, i]), max(high, axes[a, i])
-            boxes[node, 0, a], boxes[node, 1, a] = low, high
-    return boxes
+            lows[a, node], highs[a, node] = low, high
+    return lows, highs
 
 
 @inner
@@ -157,54 +173,40 @@ def _keep_nearest(found: Found, count: int, wanted: int) -> float:
 
 
 @inner
+def _bring_nearest(index: np.ndarray, distances: np.ndarray, first: int, stop: int, to: int) -> float:
+    """Swap the nearest entry from `first` to before `stop` into the place `to`, and return its squared distance."""
+    best, least, place = np.uint64(first), np.inf, np.uint64(to)
+    for i in range(np.uint64(first), np.uint64(stop)):
+        best = i if distances[i] < least else best
+        least = min(least, distances[i])
+    index[best], index[place] = index[place], index[best]
+    distances[best], distances[place] = distances[place], least
+    return least
+
+
+@inner
 def search(tree: Tree, point: np.ndarray, wanted: int, limit2: float, found: Found) -> int:
     """Put the `wanted` nearest points within sqrt(limit2) of `point` in `found`, unsorted, and count them."""
-    axes, nodes, boxes, in_3d = tree
+    axes, nodes, low, high, in_3d = tree
     dimension = 3 if len(in_3d) else len(axes)
     index, distances, pending, pending_distance2 = found
-    count, waiting = 0, 1
+    count, waiting, careful = 0, 1, limit2 == np.inf  # with no bound, the nearest boxes must come first
     pending[0], pending_distance2[0] = 0, 0.0
     while waiting:
         waiting -= 1
-        node = pending[waiting]
-        if pending_distance2[waiting] > limit2:
+        if pending_distance2[np.uint64(waiting)] > limit2:
             continue
-        child = nodes[node, 2]
-        if child:
-            other = np.uint32(child + 1)
-            left, right = 0.0, 0.0
-            for a in range(dimension):
-                gap = max(max(boxes[child, 0, a] - point[a], point[a] - boxes[child, 1, a]), 0.0)
-                left += gap * gap
-                gap = max(max(boxes[other, 0, a] - point[a], point[a] - boxes[other, 1, a]), 0.0)
-                right += gap * gap
-            swap = right < left
-            pending[waiting], pending_distance2[waiting] = child if swap else other, max(left, right)
-            waiting += max(left, right) <= limit2
-            pending[waiting], pending_distance2[waiting] = other if swap else child, min(left, right)
-            waiting += min(left, right) <= limit2
+        node = pending[np.uint64(waiting)]
+        if nodes[node, 2]:
+            before, out = waiting, (pending, pending_distance2)
+            waiting = sieve(low, high, nodes[node, 2], nodes[node, 3], point, dimension, limit2, out, waiting)
+            if careful and waiting > before:
+                _bring_nearest(pending, pending_distance2, before, waiting, waiting - 1)
             continue
-        start, stop = nodes[node, 0], nodes[node, 1]
-        fresh = distances[count : count + np.int64(stop - start)]
-        for a in range(dimension):
-            run, here = axes[a, start:stop], point[a]
-            for i in range(len(fresh)):
-                fresh[i] = (run[i] - here) ** 2 + (fresh[i] if a else 0.0)
-        if wanted == 1:
-            nearest = index[0]
-            for i in range(len(fresh)):
-                nearest = np.uint32(start + i) if fresh[i] <= limit2 else nearest
-                count |= fresh[i] <= limit2
-                limit2 = min(limit2, fresh[i])
-            index[0], distances[0] = nearest, limit2
-            continue
-        kept = np.uint64(count)
-        for i in range(len(fresh)):
-            distance2 = fresh[i]
-            index[kept], distances[kept] = start + i, distance2
-            kept += np.uint64(distance2 <= limit2)
-        count = np.int64(kept)
-        if count >= 2 * wanted + LEAF or (count >= wanted and limit2 == np.inf):
+        count = sieve(axes, axes, nodes[node, 0], nodes[node, 1], point, dimension, limit2, (index, distances), count)
+        if wanted == 1 and count:
+            limit2, count = _bring_nearest(index, distances, 0 * count, count, 0 * count), 1
+        elif count >= 2 * wanted + LEAF or (count >= wanted and limit2 == np.inf):
             limit2, count = _keep_nearest(found, count, wanted), wanted
     if count > wanted:
         _keep_nearest(found, count, wanted)
