@@ -19,10 +19,11 @@ def neighbors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each query, its `count` nearest `points` within `limit`: rows and distances, unsorted.
 
-    Where there are fewer, the rest of a row is -1 and infinity. A set too small to make a neighbour graph
-    of is searched exactly.
+    Where there are fewer, the rest of a row is -1 and infinity. NN-descent builds the graph of one set, so
+    it serves queries that are the first rows of `points`. Other queries, and small sets, are searched exactly.
     """
-    if how == "approximate" and len(queries) and len(points) > 2 * max(count, _GRAPH_DEGREE):
+    large = len(queries) and len(points) > 2 * max(count, _GRAPH_DEGREE)
+    if how == "approximate" and large and np.array_equal(points[: len(queries)], queries):
         index, distances = _descend(points, queries, count)
         missing = (distances > limit) | (index < 0)
         rank = np.argsort(missing, axis=1, kind="stable")
@@ -46,11 +47,7 @@ def _descend(points: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.nd
 
         center = queries.mean(0)
         unit = np.abs(points - center).max() or 1.0
-        data, asked = (((rows - center) / unit).astype(np.float32) for rows in (points, queries))
-        degree = max(count, _GRAPH_DEGREE)
-        graph = NNDescent(data, n_neighbors=degree, random_state=0, n_jobs=1)
-        if np.array_equal(data[: len(asked)], asked):
-            index = graph.neighbor_graph[0][: len(asked), :count]
-        else:
-            index = graph.query(asked, k=degree, epsilon=0.2)[0][:, :count]
+        data = ((points - center) / unit).astype(np.float32)
+        graph = NNDescent(data, n_neighbors=max(count, _GRAPH_DEGREE), random_state=0, n_jobs=1)
+        index = graph.neighbor_graph[0][: len(queries), :count]
     return index, np.stack([np.linalg.norm(points[column] - queries, axis=1) for column in index.T], 1)
