@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,14 @@ def attempt(folder: Path, points: int, workers: int) -> None:
     with connect(workers, None, None):
         repair(datasets.torus(3000).points, chunk_size=400)  # loads the kernels in every worker
         tell(*get_client().run(os.getpid).values())
-        sizes = {"n_points": points // 4, "chunk_size": points // 64}
+        sizes: dict[str, Any] = {"n_points": points // 4, "chunk_size": points // 64}
         repair(folder / "input.npy", store=folder / "out.zarr", force=True, progress=lambda at: tell(*at), **sizes)
         tell("end", 0, 0)
+
+
+def told(process: subprocess.Popen[str]) -> Iterator[list[Any]]:
+    """What an attempt prints from now on."""
+    return map(json.loads, process.stdout or ())
 
 
 def start(folder: Path, points: int, workers: int) -> tuple[subprocess.Popen[str], float, list[int]]:
@@ -48,14 +54,14 @@ def start(folder: Path, points: int, workers: int) -> tuple[subprocess.Popen[str
     command = [sys.executable, __file__, "--points", str(points), "--attempt", str(folder), str(workers)]
     with (folder / "errors.log").open("a") as errors:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-    began, *pids = json.loads(process.stdout.readline())
+    began, *pids = next(told(process))
     return process, began, pids
 
 
 def finish(process: subprocess.Popen[str], folder: Path) -> list[list[Any]]:
     """The rest of an attempt's progress."""
     with process:
-        events = [json.loads(line) for line in process.stdout]
+        events = list(told(process))
     if process.returncode:
         raise click.ClickException(f"the job failed:\n{(folder / 'errors.log').read_text()[-3000:]}")
     return events
@@ -80,8 +86,8 @@ def trial(folder: Path, points: int, target: int, delay: float, victim: str, wor
     """Kill `delay` seconds into round `target`, bring the job to its end, and return the seconds redone."""
     process, _, pids = start(folder, points, 2)
     number = -1
-    for line in process.stdout:
-        began, stage, done, total = json.loads(line)
+    for event in told(process):
+        began, stage, done, total = event
         number += done == 0 or (stage == "write" and done == total)
         if number == target:
             break
