@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import dask
-import pandas as pd
 import numpy as np
+import pandas as pd
 import pytest
 
 import rmlop_dask as rmlop
