@@ -63,16 +63,15 @@ def run(
             if holes is None
             else learned.balls
         )
-        begun = start(
-            runner, scratch, [sheet.volume for sheet in learned.sheets], scales, n_points, wanted, settings.seed
-        )
+        begun = start(runner, scratch, learned.sheets, scales, n_points, wanted, settings.seed)
         points = assemble(runner, scratch, begun, n_points)
 
         drafted = begun.draft.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
         spacing = begun.draft.spacing * float(drafted / n_points) ** (1 / scales.dimension)
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
         layout = Layout(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.noise)
-        points, status = descend(runner, scratch, points, layout, learned.search, settings, callback)
+        stepping = settings if scales.manifold else replace(settings, max_steps=0)
+        points, status = descend(runner, scratch, points, layout, learned.search, stepping, callback)
         filled = finish(runner, scratch, points, begun.fills, layout, scales.dimension, sketch, source.schema, columns)
 
         statuses = {b.number: s for fill in begun.fills for b, s in zip(fill.balls, fill.statuses, strict=True)}
@@ -82,7 +81,7 @@ def run(
         marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
         left = _as_holes(begun.left, sketch, settings.fill, "left open")
     summary = {
-        "status": status,
+        "status": status if scales.manifold else "no manifold",
         "settings": asdict(settings) | {"holes": "auto" if holes is None else "given"},
         "counts": _counts(learned) | {"output": n_points, "filled": sum(filled.values())},
         "estimates": _estimates(learned, layout),
@@ -107,7 +106,8 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
         volume = sum(sheet.volume for sheet in learned.sheets)
         radius = packing(scales.dimension) * (volume / learned.n_points) ** (1 / scales.dimension)
         draft = make_draft(runner, scratch, "draft", len(learned.chunks), scales, radius, settings.seed)
-        found, left = detect(runner, scratch, draft, _in_sketch(settings.max_hole_radius, sketch))
+        rows = sum(sheet.rows for sheet in learned.sheets)
+        found, left = detect(runner, scratch, draft, scales, rows, _in_sketch(settings.max_hole_radius, sketch))
         return _as_holes(found, sketch, settings.fill, "found"), _as_holes(left, sketch, settings.fill, "left open")
 
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from ..errors import InputError
 from ..io.scratch import Record, Scratch
-from ..method.detect import LARGEST_SHARE, Gap, find_gaps, share_of_part, survey_radius
+from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, share_of_part, survey_radius
 from ..method.fill import MOST_FILL, RING, fill_hole
 from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
 from ..method.partition import bounds
 from ..method.rims import Rim, components, find_rim
-from ..method.sampling import packing, sample
+from ..method.sampling import follow, packing, sample
 from ..method.scales import Scales, ball_volume
-from .fitting import load_surface
+from .fitting import Sheet, load_surface
 from .halos import adjacent, in_balls, near_box, within
 from .runner import Runner
 from .shuffle import join, take
@@ -69,26 +69,29 @@ class Start(NamedTuple):
 def start(
     runner: Runner,
     scratch: Scratch,
-    volumes: Sequence[float],
+    sheets: Sequence[Sheet],
     scales: Scales,
     n_points: int,
     holes: list[Ball] | Auto,
     seed: int,
 ) -> Start:
     """A draft and fills that together have `n_points` or slightly more."""
-    dimension = scales.dimension
+    dimension, volumes, rows = scales.dimension, [s.volume for s in sheets], sum(s.rows for s in sheets)
     balls = [] if isinstance(holes, Auto) else holes
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
     radius = packing(dimension) * ((sum(volumes) + missing) / (T.get("aim",_AIM) * n_points)) ** (1 / dimension)
+    if not scales.manifold:
+        draft = make_draft(runner, scratch, "draft/0", len(sheets), scales, radius, seed, n_points / rows)
+        return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], [])
     filled = missing / sum(volumes)
     for attempt in range(_ROUNDS):
         draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)
         backed, slack = int(draft.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
         if 0.96 * n_points <= backed * (1 + filled) <= 1.03 * slack * _MOST * n_points + 2:
             if isinstance(holes, Auto):
-                found, left = detect(runner, scratch, draft, holes.largest) if scales.manifold else ([], [])
+                found, left = detect(runner, scratch, draft, scales, rows, holes.largest)
                 holes = balls = [Ball(i, gap.center, gap.radius, holes.flat) for i, gap in enumerate(found)]
             fills = _fill(runner, scratch, draft, balls, seed)
             total = backed + sum(sum(fill.counts.values()) for fill in fills)
@@ -102,39 +105,33 @@ def start(
 
 
 def make_draft(
-    runner: Runner, scratch: Scratch, name: str, chunks: int, scales: Scales, radius: float, seed: int
+    runner: Runner, scratch: Scratch, name: str, chunks: int, scales: Scales, radius: float, seed: int, copies: float = 0
 ) -> Draft:
-    """Sample every chunk's surface."""
-    task = partial(_sample, scratch, name, radius, scales.noise, seed)
+    """Sample every chunk's surface evenly, or else with so many `copies` of each row."""
+    task = partial(_sample, scratch, name, radius, scales.noise, seed, copies)
     counts, boxes = zip(*runner.map("sample", task, [(chunk,) for chunk in range(chunks)]), strict=True)
     return Draft(name, radius, scales.dimension, np.array(counts), np.array(boxes))
 
 
-def detect(runner: Runner, scratch: Scratch, draft: Draft, largest: float | None) -> tuple[list[Gap], list[Gap]]:
-    """The enclosed gaps of a draft: those to fill, and those too large beside their part, or above `largest`."""
+def detect(
+    runner: Runner, scratch: Scratch, draft: Draft, scales: Scales, rows: int, largest: float | None
+) -> tuple[list[Gap], list[Gap]]:
+    """The real gaps of a draft of `rows`: those to fill, and those too large beside their part, or above `largest`."""
     reach, chunks = 3.5 * draft.radius, len(draft.counts)
     task = partial(_rim, scratch, draft.name, draft.radius, reach)
     runner.map("holes", task, list(enumerate(adjacent(draft.boxes, reach))))
     gaps = runner.call("holes", _gaps, scratch, draft.name, chunks, draft.radius, draft.dimension)
-    if largest is not None:
-        small = [gap.radius <= largest for gap in gaps]
-    else:
-        most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL)
-        asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
-        items = [
-            (gaps[i], within(draft.boxes, gaps[i].center[None], survey_radius(gaps[i], draft.dimension))) for i in asked
-        ]
-        shares = dict(
-            zip(
-                asked,
-                runner.map("holes", partial(_share, scratch, draft.name, draft.radius, draft.dimension), items),
-                strict=True,
-            )
-        )
-        small = [shares.get(i, 1.0) <= LARGEST_SHARE for i in range(len(gaps))]
-    return [g for g, yes in zip(gaps, small, strict=True) if yes], [
-        g for g, yes in zip(gaps, small, strict=True) if not yes
-    ]
+    most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL) if largest is None else MOST_FILL
+    asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
+    items = [(g, within(draft.boxes, g.center[None], survey_radius(g, draft.dimension))) for g in (gaps[i] for i in asked)]
+    task = partial(_share, scratch, draft.name, draft.radius, scales, rows)
+    shares = dict(zip(asked, runner.map("holes", task, items), strict=True))
+    found: list[Gap] = []
+    left: list[Gap] = []
+    for number, gap in enumerate(gaps):
+        if (share := shares.get(number, 1.0)) is not None:
+            (found if (share <= LARGEST_SHARE if largest is None else gap.radius <= largest) else left).append(gap)
+    return found, left
 
 
 def surroundings(balls: Sequence[Ball], spacing: float) -> list[tuple[np.ndarray, float]]:
@@ -179,12 +176,12 @@ def _overlapping(balls: list[Ball], spacing: float) -> list[list[Ball]]:
     return list(groups.values())
 
 
-def _sample(scratch: Scratch, name: str, radius: float, noise: float, seed: int, chunk: int) -> tuple[int, np.ndarray]:
+def _sample(scratch: Scratch, name: str, radius: float, noise: float, seed: int, copies: float, chunk: int) -> tuple[int, np.ndarray]:
     surface = load_surface(scratch, chunk)
-    points, nearest = sample(surface, radius, noise, seed)
+    points, nearest = follow(surface, copies, seed) if copies else sample(surface, radius, noise, seed)
     own = np.flatnonzero(scratch.get(f"surface/{chunk}")["own"][nearest])
     own = own[np.argsort(nearest[own], kind="stable")]
-    record = {"points": points.take(own, axis=0), "frames": surface.frames.take(nearest[own], axis=0)}
+    record = take({"frames": surface.frames, "spacing": surface.spacing}, nearest[own]) | take({"points": points}, own)
     scratch.put(f"{name}/{chunk}", record)
     return len(own), bounds(record["points"])
 
@@ -201,9 +198,15 @@ def _gaps(scratch: Scratch, name: str, chunks: int, radius: float, dimension: in
     return find_gaps(Rim(**join([scratch.get(f"{name}/rim/{chunk}") for chunk in range(chunks)])), radius, dimension)
 
 
-def _share(scratch: Scratch, name: str, radius: float, dimension: int, gap: Gap, chunks: list[int]) -> float:
-    points = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, dimension))])["points"]
-    return share_of_part(gap, points, radius, dimension)
+def _share(
+    scratch: Scratch, name: str, radius: float, scales: Scales, rows: int, gap: Gap, chunks: list[int]
+) -> float | None:
+    """The gap's share of its part of the cloud, or None if it is no real gap."""
+    near, spacing = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))]), radius / packing(scales.dimension)
+    ring = near_box(near["points"], gap.center[None], 2.5 * gap.radius)
+    if not is_real(gap, spacing, near["spacing"][ring], scales, rows):
+        return None
+    return share_of_part(gap, near["points"], radius, scales.dimension)
 
 
 def _fill_group(

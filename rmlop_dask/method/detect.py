@@ -7,7 +7,8 @@ import numpy as np
 from .neighbors import closest, neighbors
 from .rims import Rim, components, facing, loops
 from .sampling import packing
-from .scales import ball_volume
+from .scales import Scales, ball_volume
+from . import T
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
@@ -33,18 +34,24 @@ def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
     for piece in _facing_ends(rim) if dimension == 1 else loops(rim, radius):
         center = piece.points.mean(0)
         distances = np.linalg.norm(piece.points - center, axis=1)
-        confidence = float(facing(piece, center).mean())
-        if len(piece.points) > dimension and confidence > 0.4 and _closed(piece, center, dimension):
-            size = max(float(np.mean(distances)) / radius - 0.6, 0) * packing(dimension)
-            missing = ball_volume(dimension) * size**dimension
-            gaps.append(Gap(center, float(distances.max()) + 0.5 * radius, confidence, missing, piece.points[0]))
+        # By the divergence theorem, the mean depth towards the centre gives the volume enclosed, convex or not.
+        depth = float(np.mean(facing(piece, center) * distances))
+        inward = piece.outward @ np.linalg.svd(piece.points - center, full_matrices=False)[2][:dimension].T
+        level = float(np.linalg.norm(inward, axis=1).mean())
+        confidence = depth / distances.mean() if depth > 0.4 * distances.mean() else level * (level > 0.8)
+        closed = np.linalg.norm(inward.mean(0)) < 0.5  # the ways into a mere bay do not cancel
+        if len(piece.points) > dimension and depth > 0.1 * distances.mean() and confidence and closed:
+            size = max(float(distances.mean()) / radius - 0.6, 0) * packing(dimension)
+            missing = ball_volume(dimension) * size**dimension * min(1.2 * depth / distances.mean(), 1)
+            gaps.append(Gap(center, float(distances.max()) + 0.5 * radius, float(confidence), missing, piece.points[0]))
     return sorted(gaps, key=lambda gap: -gap.radius)
 
 
-def _closed(piece: Rim, center: np.ndarray, dimension: int) -> bool:
-    """Whether the ways into the gap cancel within the rim's own span, as they do not along a mere bay."""
-    span = np.linalg.svd(piece.points - center, full_matrices=False)[2][:dimension]
-    return bool(np.linalg.norm(span @ piece.outward.mean(0)) < 0.5)
+def is_real(gap: Gap, spacing: float, row_spacings: np.ndarray, scales: Scales, rows: int) -> bool:
+    """Whether neither noise nor chance would leave such a gap anywhere among `rows`, at the spacings round it."""
+    expected = gap.missing * (spacing / float(np.median(row_spacings))) ** scales.dimension
+    if T.get('v'): print('gap', round(gap.radius/spacing,1), round(gap.confidence,2), 'exp', round(expected,1), round(np.log(rows),1), round(gap.radius/scales.noise,1))
+    return bool(expected > np.log(rows) + T.get('sig',5) and gap.radius > 3 * scales.noise)
 
 
 def _facing_ends(rim: Rim) -> list[Rim]:

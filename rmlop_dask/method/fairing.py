@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .laplacian import Stencils, reached, stencil_size, stencils
+from .neighbors import neighbors
 from .tree import build, query, room
 from . import T
 
@@ -16,15 +17,15 @@ def smoothest(
 ) -> np.ndarray:
     """The `values` at `points` that minimise E3 where `support` is under 1, held softly by the ring round them.
 
-    With `flat`, E3 is the paper's membrane: L values = 0 in the hole. Otherwise it is |L values|² over the ring
-    too, with L stiffer along the ring's creases than across them, plus the squared differences of L values
-    between neighbours, as far as the ring's own curvature is smooth: these carry that curvature across.
+    That is |L values|² over the ring too, with L stiffer along the ring's creases than across them, plus the
+    squared differences of L values between neighbours, as far as the ring's own curvature is smooth: these carry
+    that curvature across. With `flat` it is the paper's membrane.
     """
-    free = support < 1
-    rows = np.flatnonzero(free)
-    if not flat:
-        hops = _hops(points, rows, dimension, (4 if final else 2) if dimension < 3 else 1)
-        rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
+    rows = np.flatnonzero(support < 1)
+    if flat:
+        return _membrane(points, values, support, dimension, spacing)
+    hops = _hops(points, rows, dimension, (4 if final else 2) if dimension < 3 else 1)
+    rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
     local = stencils(points, rows, dimension, spacing)
     ring = support[rows] == 1
     plain = local.matrix(np.einsum("ikkj->ij", local.second), len(points))
@@ -43,6 +44,24 @@ def smoothest(
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
+    return result
+
+
+def _membrane(
+    points: np.ndarray, values: np.ndarray, support: np.ndarray, dimension: int, spacing: float
+) -> np.ndarray:
+    """Each free point at the mean of its neighbours, and so within the range of the shore; then back to its place."""
+    free, (count, sketch) = np.flatnonzero(support < 1), points.shape
+    index = neighbors(points, points[free], min(4 * dimension + 1, count))[0]
+    links = sparse.csr_array((np.ones(index.size), (np.repeat(free, index.shape[1]), index.ravel())), (count, count))
+    links += links.T
+    energy = sparse.csr_array(sparse.diags_array(links.sum(1)) - links)[free]
+    pull = sparse.diags_array(30 * support[free] ** 2 + 1e-9)
+    result = values.copy()
+    result[free] -= _solve(energy[:, free] + pull, energy @ (values - values[free[0]]))
+    frames = stencils(np.ascontiguousarray(result[:, :sketch]), free, dimension, spacing).frames
+    along = np.einsum("ikx,ix->ik", frames, points[free] - result[free, :sketch])
+    result[free, :sketch] += np.einsum("ik,ikx->ix", along, frames)
     return result
 
 
@@ -91,7 +110,6 @@ def _stiffness(curvature: np.ndarray, links: sparse.csr_array, ring: np.ndarray)
         return 0.0
     change = np.mean((curvature[first[known]] - curvature[second[known]]) ** 2)
     ratio = np.mean(curvature[ring] ** 2) / (change + 1e-300)
-    if T.get('v'): print('ratio %.1f' % ratio, end=' ')
     return T.get('st', float(min(T.get('sc',3.) * ratio**T.get('sp',2), 1000.0)))
 
 

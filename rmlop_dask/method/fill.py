@@ -30,8 +30,12 @@ def fill_hole(
     empty = closest(known, np.array([ball.center for ball in balls]))[1] > T.get('em',.6) * radius
     # A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant.
     pieces = [(piece, depths(piece.points, wider)[0] < 1) for piece in loops(rim, radius)]
-    spans = _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension)
-    spans = spans or _spans([Rim(p.points[inside], p.outward[inside]) for p, inside in pieces if inside.any()], dimension)
+    if dimension == 1:
+        spans = [span for ball in wider for span in _bridge(rim, ball)]
+    else:
+        spans = _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension)
+        bays = [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in pieces if inside.any()]
+        spans = spans or _spans(bays, dimension)
     # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
     for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
         shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
@@ -63,16 +67,34 @@ def fill_hole(
     return patch, [status(*pair) for pair in zip(wider, empty, strict=True)]
 
 
+def _bridge(rim: Rim, ball: Ball) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Lines between the curve ends in a ball that face each other, the best pair first, each end once."""
+    inside = depths(rim.points, [ball])[0] < 1
+    ends, outward = rim.points[inside], rim.outward[inside]
+    ways = ends[None] - ends[:, None]
+    cosines = np.einsum("ijx,ix->ij", ways, outward) / np.maximum(np.linalg.norm(ways, axis=2), 1e-300)
+    scores, spans = (cosines + cosines.T) / 2, []
+    while scores.size and scores.max() > (0.5 if spans else 0.05):
+        pair = list(np.unravel_index(scores.argmax(), scores.shape))
+        spans.append((ends[pair[:1]], ends[pair[1:]]))
+        scores[pair], scores[:, pair] = 0, 0
+    return spans
+
+
 def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The two ends of straight lines from each piece of rim to whatever it faces.
 
-    That is another piece, across a gap in a curve, a band cut round a tube or the moat round an island; or
-    else its own mean, to which a cone always closes. An outer border faces neither.
+    That is another piece, across a band cut round a tube or the moat round an island; or
+    its own far side, where it winds; or else its own mean, to which a cone always closes. An outer border faces neither.
     """
     spans = []
     for piece in pieces:
         targets = np.broadcast_to(piece.points.mean(0), piece.points.shape)
         score = facing(piece, targets).mean() if len(piece.points) > 1 else -1.0
+        if 0.05 < score < T.get('ch',.6) and dimension == 2:
+            chords = _chords(piece)
+            spans += [chords] * (len(chords[0]) > 0.6 * len(piece.points))
+            score = score if len(chords[0]) <= 0.6 * len(piece.points) else 0.0
         for other in pieces:
             if other is not piece and 8 * len(other.points) > len(piece.points):
                 across = closest(other.points, piece.points)[0]
@@ -85,6 +107,18 @@ def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarr
         ahead = facing(piece, targets) > -0.3
         spans.append((piece.points[ahead], targets[ahead]))
     return spans
+
+
+def _chords(piece: Rim) -> tuple[np.ndarray, np.ndarray]:
+    """Lines from the points of a rim to the first of its other points that lies straight ahead and faces back."""
+    ends, backs = (values[:: 1 + len(values) // 1000] for values in piece)
+    starts, ends_near = piece.points - ends[0], ends - ends[0]
+    ahead = piece.outward @ ends_near.T - (piece.outward * starts).sum(1)[:, None]
+    back = starts @ backs.T - (ends_near * backs).sum(1)
+    lengths = np.sqrt(np.maximum((starts**2).sum(1)[:, None] - 2 * starts @ ends_near.T + (ends_near**2).sum(1), 0))
+    cost = np.where((ahead > 0.8 * lengths) & (back > 0.1 * lengths) & (lengths > 0), 8 * lengths - 7 * ahead, np.inf)
+    rows = np.flatnonzero(np.isfinite(cost.min(1)))
+    return piece.points[rows], ends[cost[rows].argmin(1)]
 
 
 def _along(starts: np.ndarray, ends: np.ndarray, step: float) -> np.ndarray:

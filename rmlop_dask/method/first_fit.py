@@ -159,8 +159,14 @@ def first_level(
             count, padded, radius2 = _load(tree, rows, center, wanted, least2, guess2 * growth, patch, found)
             filled = _filled(patch, noise2 / radius2)
             if attempt == 0:
-                guess2, sparse = radius2, radius2 > 3.2 * max(scales.radius**2, least2)
+                guess2, sparse = radius2, radius2 > (3.2 if dimension > 1 else 40.0) * max(scales.radius**2, least2)
                 lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)
+                if scales.manifold and count > 3 * fewest and patch.spreads[0] * radius2 < 3 * noise2:
+                    # A crowd no wider than its noise is a clump, unless it goes on outside the patch.
+                    wider = search(tree, rows[center], MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
+                    lonely, filled = wider < min(1.15 * count + 3, MOST_NEIGHBORS), 0
+                    for j in range(wider * lonely):
+                        ballot.sums[found.index[j], 0] = -1e9
             flat = patch.spreads[dimension] < 0.2 * patch.spreads[dimension - 1]
             if lonely or (filled == dimension and (not sparse if attempt == 0 else flat or (sparse and attempt == 1))):
                 break
@@ -214,8 +220,10 @@ def first_level(
         said[4], said[5] = say * radius, say * np.sqrt(thickness2)
         tally(ballot, patch, found, count, said)
         part = _root(parent, center)
+        if dimension == 1:  # chance leaves gaps in a curve that no small patch spans
+            count = search(tree, rows[center], 6 * fewest, np.inf, found)
         for j in range(count):
-            if patch.weights[j] > 0.3:
+            if dimension == 1 or patch.weights[j] > 0.3:
                 parent[_root(parent, np.int64(found.index[j]))] = part
     for row in range(len(rows)):
         parent[row] = _root(parent, row)

@@ -11,7 +11,7 @@ from scipy import sparse
 from .jit import Special, kernel, special
 
 BORDER_STIFFNESS = 2.0
-REPAIR_STIFFNESS = 0.03
+REPAIR_STIFFNESS = 0.15
 
 
 class Field(NamedTuple):
@@ -101,7 +101,8 @@ def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, 
 
 def repair_gradient(points: np.ndarray, laplacian: sparse.csr_array) -> np.ndarray:
     """The whole gradient of E3 = c/2 · |LQ|² (Eq. 11). Eq. 19 leaves out the neighbours' terms."""
-    return REPAIR_STIFFNESS * (laplacian.T @ (laplacian @ points))
+    from . import T
+    return T.get('rs',REPAIR_STIFFNESS) * (laplacian.T @ (laplacian @ points))
 
 
 @kernel

@@ -30,5 +30,11 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only kernels call. It cannot allocate, and so counts no references."""
-    return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+    """Compile a function that only kernels call. It cannot allocate, and so counts no references.
+
+    It is always inlined: otherwise each cached kernel brings its own optimised copy under one name, the first
+    one loaded serves all, and a result's bits depend on the stage at which a worker joined. For the same reason
+    no kernel calls another.
+    """
+    private = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, **private, **_OPTIONS))

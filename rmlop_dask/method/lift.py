@@ -95,6 +95,8 @@ def _interpolate(
         misfit2 = 0.0
         for a in range(sizes(patch)[3]):
             lifted[i, a] = origin[a] + radius * patch.coefficients[a, 0]
+            for s in range(dimension + 1, len(first)):  # take back, to first order, what the ridge shrank
+                lifted[i, a] += radius * first[s] * lr * total * patch.coefficients[a, s]
             for j in range(padded if a < sketch else 0):
                 misfit2 += patch.weights[j] * patch.residuals[a, j] ** 2
         least = 0

@@ -24,10 +24,15 @@ def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> 
     return trusted & ~clump[parts]
 
 
-def strays(tree: Tree, points: np.ndarray, spacing: np.ndarray, doubted: np.ndarray, dimension: int) -> np.ndarray:
-    """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other."""
+def strays(
+    tree: Tree, points: np.ndarray, spacing: np.ndarray, doubted: np.ndarray, dimension: int, littered: bool
+) -> np.ndarray:
+    """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other.
+
+    Where plain outliers are rare, such a row is more likely a true one in a sparse place, and must be further off.
+    """
     count = min(2 * dimension + 6, len(points))
     index, distances = query(tree, points[doubted], count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
-    limit = T.get('lof',1.6) ** max(2 / dimension, 1) * usual
+    limit = (T.get('lof',1.6) if littered else 2.4) ** max(2 / dimension, 1) * usual
     return doubted[distances.mean(1) > limit * spacing[index].min(1, initial=np.inf)]

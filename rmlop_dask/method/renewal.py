@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from .forces import Field
-from .holes import Ball, depths, hole_weights
+from .holes import Ball, hole_weights
 from .jit import kernel
-from .laplacian import laplacian, reached, stencils
+from .laplacian import laplacian, reached, stencil_size
 from .lift import interpolate
 from .neighbors import Search, neighbors
 from .sampling import packing
@@ -108,10 +108,11 @@ def renew(
     loose = np.flatnonzero(support < 1)
     if len(loose):
         tau[loose] = hole_weights(points[loose], support[loose], balls)
-        local = stencils(points, loose, dimension, layout.spacing)
-        frames[loose] = local.frames
-        curved = ~np.array([ball.flat for ball in balls])[depths(points[loose], balls)[1]]
-        operator = laplacian(points, np.union1d(loose, reached(local.index[curved])), dimension, layout.spacing)[0]
+        # LᵀL at a point needs every row that reads it, and those reach further than its own row does.
+        count = min(2 * stencil_size(dimension), len(points))
+        rows = np.union1d(loose, reached(neighbors(points, points[loose], count)[0]))
+        operator, turned = laplacian(points, rows, dimension, layout.spacing)
+        frames[loose] = turned[np.searchsorted(rows, loose)]
     return Field(foot.anchors, frames, foot.outward, foot.leeway, support, tau, index, operator), exposed
 
 

@@ -61,6 +61,17 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
     return points, nearest
 
 
+def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """For data on no manifold, where evenness means nothing: the rows, then points part of the way to a neighbour."""
+    count = len(surface.rows)
+    rng, near = np.random.default_rng(seed), min(8, count)
+    more = np.repeat(np.arange(count), int(np.ceil(copies)) - 1)
+    index, distances = query(surface.tree, surface.rows, near, np.inf, room(near))
+    others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[more, rng.integers(near > 1, max(near, 1), len(more))]
+    between = surface.rows[more] + rng.uniform(0.1, 0.45, (len(more), 1)) * (surface.rows[others] - surface.rows[more])
+    return np.concatenate([surface.rows, between]), np.concatenate([np.arange(count), more])
+
+
 def evenly(available: int, wanted: int) -> np.ndarray:
     """`wanted` of `available` places, at equal steps: along a tree's order, that is evenly in space."""
     return (2 * np.arange(wanted) + 1) * available // max(2 * wanted, 1)

@@ -29,7 +29,8 @@ class Scales(NamedTuple):
 
 def fewest_neighbors(dimension: int) -> int:
     """How many rows the smallest patch holds."""
-    return max(math.ceil(2.6 * term_count(dimension)), 7)
+    from . import T
+    return math.ceil(2.6 * term_count(dimension)) if dimension > 1 else T.get('few',5)
 
 
 def ball_volume(dimension: int) -> float:
@@ -76,6 +77,8 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
                 if dimension + 1 < sketch and gaps[level, dimension] > 8:
                     return dimension + 1, True
         return dimension, True
+    if gaps[0, :1].sum() > 3.2 and counts[0] == 6:  # a sparse, winding curve is straight over only a few rows
+        return 1, True
     if sketch <= 8 and spectra[-1, -1] > 0.15 and spectra[len(counts) // 2, -1] > 0.45:
         return sketch, True
     gaps[0] *= len(counts) == 1

@@ -25,15 +25,15 @@ class Footing(NamedTuple):
     leeway: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
 
 
-def empty_ball_rows(dimension: int) -> int:
-    """How many rows an empty ball would have held, for it to be a gap in the manifold and not in the sample."""
-    return 6 * 2 ** min(dimension, 6) + 2 * (dimension == 1)
+def empty_ball_rows(dimension: int, rows: int) -> float:
+    """How many of `rows` an empty ball would have held, for it to be a gap in the manifold and not in the sample."""
+    return 6 * 2 ** min(dimension, 6) if dimension > 1 else 2 * np.log(rows + 1) + 9
 
 
 def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
     """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
     _, dimension, sketch = surface.frames.shape
-    ball = (empty_ball_rows(dimension) / ball_volume(dimension)) ** (1 / dimension)
+    ball = (empty_ball_rows(dimension, len(surface.rows)) / ball_volume(dimension)) ** (1 / dimension)
     patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
     return Footing(*_footing(surface, points, tested, noise, T.get('ins',.2) * spacing, T.get('z',.8), T.get('cc',3.5)**min(dimension,3), ball, patch, room(_MOST_NEIGHBORS)))
 
@@ -80,14 +80,14 @@ def _footing(
         count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, max(radius, 1.1 * distance) ** 2, found)
         padded = gather(patch, surface.rows, found, count, anchors[i], radius)
         chart(patch, padded)
-        ahead, middle = _roll_ball(patch, count, padded)
+        ahead, middle = _roll_ball(patch, count, padded, 1 + 1.5 * max(distance / spacing - 0.7, 0.0))
         if ahead < 0.6:
             # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
             crowd = 0
             for j in range(count):
                 crowd += patch.window[j] > ahead - 2 * noise / radius
             overshoot = noise * min(max(z * np.log(crowd / cc), 0.0), 3.5)
-            inset = overshoot + max(margin - 0.4 * spacing, 0.0)
+            inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (dimension == 1)
             # A part narrower than its insets closes up to its middle line.
             leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
             for k in range(dimension):
@@ -97,7 +97,7 @@ def _footing(
 
 
 @inner
-def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
+def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tuple[float, float]:
     """Bring an empty unit ball as near the origin as the rows allow, from the tangent direction that is best.
 
     Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`,
@@ -119,6 +119,8 @@ def _roll_ball(patch: Patch, count: int, padded: int) -> tuple[float, float]:
         for j in range(count):
             # The ball's cap as a paraboloid, which goes on for rows beside it.
             reached = along[j] - np.float32(0.55) * (patch.radius2[j] + patch.misfit2[j] - along[j] * along[j])
+            if dimension == 1:  # a gap in a curve is long, and only rows that lie straight on bridge it
+                reached = along[j] - np.float32(strictness) * np.sqrt(max(patch.misfit2[j], np.float32(0.0)))
             patch.weights[j] = reached
             blocker = j if reached > ahead else blocker
             ahead = max(ahead, reached)

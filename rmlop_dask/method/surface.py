@@ -15,7 +15,7 @@ from .jit import kernel
 from .outliers import inliers, strays
 from .patch import sizes, tangents, Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
 from .scales import Scales, ball_volume, fewest_neighbors
-from .tree import Found, Tree, build, restore, room, search
+from .tree import Found, Tree, build, query, restore, room, search
 from . import T
 
 _MOST_LEVELS = 9
@@ -62,15 +62,25 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
         if not (scales.adaptive and state.growing.any()):
             break
 
-    spacing, variance = state.spacing * np.float32(unit), state.variance.astype(float) * unit**2
+    spacing = _steady(tree, rows[:, :sketch], state.spacing, dimension) * np.float32(unit)
+    variance = state.variance.astype(float) * unit**2
     arrays = [rows, home_frames(ballot, patch), spacing, variance, source]
     if scales.manifold and len(rows):
-        doubted = np.flatnonzero(wide | (variance > 6 * np.median(variance[::8])))
-        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension)):
+        doubted = np.flatnonzero(wide | (spacing > T.get('ds',1.4) * np.median(spacing[::8])) | (variance > 6 * np.median(variance[::8])))
+        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension, len(kept) < 0.995 * len(parts))):
             kept = np.delete(np.arange(len(rows)), lost)
             arrays = [values.take(kept, axis=0) for values in arrays]
             tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
     return Surface(tree, *arrays[:-1]), arrays[-1]
+
+
+def _steady(tree: Tree, points: np.ndarray, spacing: np.ndarray, dimension: int) -> np.ndarray:
+    """The spacings, in typical radii, less noisy on a curve, and never so wide that a few rows back open air."""
+    if dimension == 1:  # a curve's patches hold few rows
+        count = min(48, len(points))
+        spacing = spacing[query(tree, points, count, np.inf, room(count))[0]].sum(1) / max(count, 1)
+    typical = (ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension)
+    return np.minimum(spacing, np.float32(typical * max(T.get('cap',30) ** (1 / dimension), 2.5)))
 
 
 class _State(NamedTuple):

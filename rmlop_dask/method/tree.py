@@ -147,14 +147,19 @@ def _boxes(axes: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 def _keep_nearest(found: Found, count: int, wanted: int) -> float:
     """Cut the `count` points found down to the `wanted` nearest, and return a squared radius that holds them."""
     distances = found.distance2
-    low, high, under_low, under_high = 0.0, 0.0, 0, count
+    low, high, under_low, under_high = -1e-300, 0.0, 0, count
     for i in range(count):
         high = max(high, distances[i])
-    for attempt in range(48):
-        if under_high == wanted:
-            break
-        share = (wanted - under_low + 0.5) / (under_high - under_low + 1) if attempt % 4 < 3 else 0.5
-        guess, under = low + share * (high - low), 0
+    attempt = 0
+    while under_high > wanted:
+        share = (wanted - under_low + 0.5) / (under_high - under_low + 1)
+        guess, under, attempt = low + share * (high - low), 0, attempt + 1
+        if attempt % 4 == 0:  # interpolation can stall, and a value in between cannot
+            guess = high
+            for i in range(count):
+                guess = distances[i] if low < distances[i] < high else guess
+            if guess == high:
+                break
         for i in range(count):
             under += distances[i] <= guess
         if under >= wanted:
@@ -164,7 +169,7 @@ def _keep_nearest(found: Found, count: int, wanted: int) -> float:
     kept, ties = np.uint64(0), wanted - under_low
     for i in range(count):
         distance2 = distances[i]
-        sure = (distance2 <= low) & (under_low > 0)
+        sure = distance2 <= low
         tie = (not sure) & (distance2 <= high) & (ties > 0)
         found.index[kept], distances[kept] = found.index[i], distance2
         kept += np.uint64(sure | tie)

@@ -1,0 +1,77 @@
+"""Holes of awkward shapes, marked and found."""
+
+import numpy as np
+import pytest
+from truth import length, nearest, plane, reach, rms, sphere, tube
+
+from rmlop_dask import repair
+
+POLE = np.array([0.0, 0, 1])
+
+
+def _cut(points, inside):
+    """Whether each point is near the north pole, where `inside` says by its x and y."""
+    return (points[:, 2] > 0) & inside(points[:, 0], points[:, 1])
+
+
+SHAPES = {
+    "L": (lambda x, y: (np.maximum(abs(x), abs(y)) < 0.35) & ((x < -0.1) | (y < -0.1)), 0.55),
+    "C": (lambda x, y: (abs(np.hypot(x, y) - 0.33) < 0.1) & (x < 0.2), 0.5),
+    "slit": (lambda x, y: (abs(x) < 0.5) & (abs(y) < 0.08), 0.6),
+    "island": (lambda x, y: (np.hypot(x, y) < 0.45) & (np.hypot(x - 0.05, y) > 0.15), 0.52),
+    "two discs": (lambda x, y: np.hypot(abs(x) - 0.2, y) < 0.25, 0.52),
+}
+
+
+def _check(result, missing, distance, area, error):
+    spacing, filled = np.sqrt(area / len(result)), result.hole >= 0
+    assert np.percentile(reach(result.points, missing), 99) < 0.8 * spacing
+    assert rms(distance(result.points[filled])) < error * spacing
+    assert nearest(result.points)[filled].mean() == pytest.approx(nearest(result.points)[~filled].mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("marked", [True, False])
+@pytest.mark.parametrize("name", SHAPES)
+def test_odd_holes_follow_the_sphere(name, marked):
+    (inside, radius), points, truth = SHAPES[name], sphere(25_000, 0.004), sphere(60_000, seed=1)
+    result = repair(points[~_cut(points, inside)], [(POLE, radius)] if marked else "auto", 7000)
+    _check(result, truth[_cut(truth, inside)], lambda q: length(q) - 1, 4 * np.pi, 0.1)
+
+
+def test_overlapping_marks_fill_as_one():
+    (inside, _), points, truth = SHAPES["two discs"], sphere(25_000, 0.004), sphere(60_000, seed=1)
+    result = repair(points[~_cut(points, inside)], [([x, 0, 0.98], 0.3) for x in (-0.2, 0.2)], 7000)
+    _check(result, truth[_cut(truth, inside)], lambda q: length(q) - 1, 4 * np.pi, 0.1)
+    assert [hole.status for hole in result.holes] == ["filled", "filled"]
+
+
+def test_a_hole_thirty_spacings_in_radius():
+    points, truth = sphere(90_000, 0.002), sphere(90_000, seed=1)
+    radius = 30 * np.sqrt(4 * np.pi / 40_000)
+    result = repair(points[length(points - POLE) > radius], [(POLE, 1.1 * radius)], 40_000)
+    _check(result, truth[length(truth - POLE) < radius], lambda q: length(q) - 1, 4 * np.pi, 0.5)
+
+
+def test_a_band_round_a_tube_is_bridged_and_its_ends_stay_open():
+    points, truth = tube(20_000, 0.004), tube(30_000, seed=1)
+    result = repair(points[abs(points[:, 2]) > 0.2], [([0, 0, 0], 0.6)], 6000)
+    _check(result, truth[abs(truth[:, 2]) < 0.2], lambda q: length(q[:, :2]) - 0.5, 3 * np.pi, 0.1)
+    assert length(result.points[:, :2]).min() > 0.48
+
+
+def test_a_flat_fill_spans_a_lake_and_a_curved_one_does_not():
+    points = plane(30_000, 0.002)
+    points[:, 2] += 0.5 * (np.hypot(abs(points[:, 0]) - 0.5, points[:, 1]) ** 2 - 0.09)  # two bowls
+    points = points[np.hypot(abs(points[:, 0]) - 0.5, points[:, 1]) > 0.3]
+    holes = [{"center": [-0.5, 0, 0], "radius": 0.35, "fill": "flat"}, ([0.5, 0, 0], 0.35)]
+    result = repair(points, holes, 8000)
+    assert np.abs(result.points[result.hole == 0, 2]).max() < 0.006
+    assert result.points[result.hole == 1, 2].min() == pytest.approx(-0.045, abs=0.01)
+
+
+def test_marks_with_nothing_to_close_harm_nothing():
+    points = plane(12_000, 0.003)
+    result = repair(points, [([0, 0, 0], 0.3), ([1.15, 0, 0], 0.3)], 3000)
+    assert [hole.status for hole in result.holes] == ["nothing missing", "cannot be closed"]
+    assert (result.hole == -1).all() and not result.tau.any()
+    assert np.abs(result.points[:, :2]).max() < 1.01 and rms(result.points[:, 2]) < 0.0006
