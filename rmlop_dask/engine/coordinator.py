@@ -141,7 +141,7 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
 def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     """A k-d tree slows with the intrinsic dimension, and NN-descent does not, but costs far more to start."""
     if asked == "auto":
-        return "approximate" if dimension >= 12 and chunk_size >= 50_000 else "exact"
+        return "approximate" if dimension >= 14 and chunk_size >= 50_000 else "exact"
     return "approximate" if asked == "approximate" else "exact"
 
 

@@ -51,7 +51,7 @@ def is_real(gap: Gap, spacing: float, row_spacings: np.ndarray, scales: Scales, 
     """Whether neither noise nor chance would leave such a gap anywhere among `rows`, at the spacings round it."""
     expected = gap.missing * (spacing / float(np.median(row_spacings))) ** scales.dimension
     if T.get('v'): print('gap', round(gap.radius/spacing,1), round(gap.confidence,2), 'exp', round(expected,1), round(np.log(rows),1), round(gap.radius/scales.noise,1))
-    return bool(expected > np.log(rows) + T.get('sig',5) and gap.radius > 3 * scales.noise)
+    return bool(expected > np.log(rows) + T.get('sig',5) + 3 * (scales.dimension == 1) and gap.radius > 3 * scales.noise)
 
 
 def _facing_ends(rim: Rim) -> list[Rim]:

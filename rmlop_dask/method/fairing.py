@@ -40,7 +40,7 @@ def smoothest(
         curvature = plain @ ((points - points[rows[0]]) / spacing)
         stiffness, bend2 = _stiffness(curvature, links, ring), np.mean((curvature[ring] ** 2).sum(1))
         energy += stiffness * (operator.T @ ((sparse.diags_array(links.sum(1)) - links) @ operator))
-    pull = support[free] ** 2 * (T.get('hold',3.) + T.get('hb',3.5) * stiffness * bend2) + 1e-12
+    pull = support[free] ** 2 * (T.get('hold',3. if dimension > 1 else 1.) + T.get('hb',3.5) * stiffness * bend2) + 1e-12
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))

@@ -24,39 +24,26 @@ def fill_hole(
 ) -> tuple[np.ndarray, list[str]]:
     """New points, `radius` apart, for the gaps of `known` within overlapping balls, and each ball's status."""
     dimension = frames.shape[1]
-    spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
+    spacing = radius / packing(dimension)
     wider, widest = ([ball._replace(radius=ball.radius + more * spacing) for ball in balls] for more in (1.5, 3.5))
     rim = find_rim(known, frames, np.flatnonzero(depths(known, widest)[0] < 1), radius)
     empty = closest(known, np.array([ball.center for ball in balls]))[1] > T.get('em',.6) * radius
-    # A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant.
-    pieces = [(piece, depths(piece.points, wider)[0] < 1) for piece in loops(rim, radius)]
     if dimension == 1:
-        spans = [span for ball in wider for span in _bridge(rim, ball)]
+        ends = Rim(*(values[depths(rim.points, wider)[0] < 1] for values in rim))
+        patch = _arcs(known, ends, np.array([ball.center for ball in balls]), spacing)
     else:
-        spans = _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension)
-        bays = [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in pieces if inside.any()]
-        spans = spans or _spans(bays, dimension)
-    # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
-    for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
-        shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
-        if len(shore) > dimension:
-            spans.append((shore, np.broadcast_to(T.get('mc',.5) * shore.mean(0) + (1-T.get('mc',.5)) * ball.center, shore.shape)))
-    patch = _apart(np.concatenate([known[:0], *(_along(*span, 0.5 * radius) for span in spans)]), known, T.get('fr',.88) * radius)
+        spans = _spans_in(rim, wider, radius, dimension)
+        # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
+        for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
+            shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
+            if len(shore) > dimension:
+                spans.append((shore, np.broadcast_to((shore.mean(0) + ball.center) / 2, shore.shape)))
+        lines = np.concatenate([known[:0], *(_along(*span, 0.5 * radius) for span in spans)])
+        patch = _apart(lines, known, _CROWDED * radius)
     if len(patch) > MOST_FILL:
         return patch[:0], ["too large"] * len(balls)
-
-    rng, disk = np.random.default_rng(seed), _CROWDED * radius
-    for turn in range(_MOST_ROUNDS):
-        if not len(patch):
-            break
-        points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
-        smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
-        move = np.linalg.norm(smooth - patch, axis=1).max()
-        patch = _apart(_between(smooth, known, dimension, rng), known, disk)
-        patch = patch[depths(patch, wider)[0] < 1.5]
-        if turn and move < T.get('mv',.7) * spacing:
-            break
-    patch = patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
+    if dimension > 1:
+        patch = _relax(patch, known, wider, radius, dimension, np.random.default_rng(seed))
 
     def status(ball: Ball, gap: bool) -> str:
         if (depths(patch, [ball])[0] < 1).any():
@@ -67,18 +54,50 @@ def fill_hole(
     return patch, [status(*pair) for pair in zip(wider, empty, strict=True)]
 
 
-def _bridge(rim: Rim, ball: Ball) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Lines between the curve ends in a ball that face each other, the best pair first, each end once."""
-    inside = depths(rim.points, [ball])[0] < 1
-    ends, outward = rim.points[inside], rim.outward[inside]
-    ways = ends[None] - ends[:, None]
-    cosines = np.einsum("ijx,ix->ij", ways, outward) / np.maximum(np.linalg.norm(ways, axis=2), 1e-300)
-    scores, spans = (cosines + cosines.T) / 2, []
-    while scores.size and scores.max() > (0.5 if spans else 0.05):
-        pair = list(np.unravel_index(scores.argmax(), scores.shape))
-        spans.append((ends[pair[:1]], ends[pair[1:]]))
+def _relax(
+    patch: np.ndarray, known: np.ndarray, balls: list[Ball], radius: float, dimension: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Smooth the patch, and resample it where that stretched it, until it rests."""
+    spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
+    for turn in range(_MOST_ROUNDS):
+        if not len(patch):
+            break
+        points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
+        smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
+        move = np.linalg.norm(smooth - patch, axis=1).max()
+        patch = _apart(_between(smooth, known, dimension, rng), known, _CROWDED * radius)
+        patch = patch[depths(patch, balls)[0] < 1.5]
+        if turn and move < T.get('mv',.7) * spacing:
+            break
+    return patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
+
+
+def _arcs(known: np.ndarray, ends: Rim, centers: np.ndarray, spacing: float) -> np.ndarray:
+    """Points along the cubics that join curve ends which face each other: the best pair first, each end once."""
+    ways = ends.points[None] - ends.points[:, None]
+    chords = np.linalg.norm(ways, axis=2)
+    cosines = np.einsum("ijx,ix->ij", ways, ends.outward) / np.maximum(chords, 1e-300)
+    # The way round by a mark's centre is little longer than the chord between the ends that it means.
+    legs = np.linalg.norm(ends.points[:, None] - centers, axis=2)
+    direct = chords / (legs[:, None] + legs[None]).min(2)
+    scores, arcs = ((cosines + cosines.T) / 2 + 2 * direct - 1.4) * (chords > 1.5 * spacing), [known[:0]]
+    while scores.size and scores.max() > (0.8 if arcs[1:] else 0.05):
+        first, last = pair = list(np.unravel_index(scores.argmax(), scores.shape))
         scores[pair], scores[:, pair] = 0, 0
-    return spans
+        t = np.linspace(0, 1, 16 + int(min(4 * chords[first, last] / spacing, 8 * MOST_FILL)))[:, None]
+        leaning = chords[first, last] * t * (1 - t) * ((1 - t) * ends.outward[first] + t * ends.outward[last])
+        curve = ends.points[first] + t * t * (3 - 2 * t) * ways[first, last] + leaning
+        along = np.append(0, np.cumsum(np.linalg.norm(np.diff(curve, axis=0), axis=1)))
+        stops = np.linspace(0, along[-1], round(along[-1] / spacing) + 1)[1:-1]
+        arcs.append(np.column_stack([np.interp(stops, along, column) for column in curve.T]))
+    return np.concatenate(arcs)
+
+
+def _spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant."""
+    pieces = [(piece, depths(piece.points, balls)[0] < 1) for piece in loops(rim, radius)]
+    bays = [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in pieces if inside.any()]
+    return _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension) or _spans(bays, dimension)
 
 
 def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:

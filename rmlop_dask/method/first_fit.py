@@ -114,7 +114,7 @@ def _lonely(found: Found, count: int, radius2: float, blur2: float, dimension: i
     near = 0
     for j in range(count):
         near += found.distance2[j] <= inner2
-    return near < min(4, count // 4)
+    return near < min(4, count // 4) and count > 5
 
 
 @inner

@@ -83,8 +83,8 @@ def _free_side(patch: Patch, count: int, table: np.ndarray, outward: np.ndarray)
             along = 0.0
             for k in range(dimension):
                 along += patch.basis[1 + k, j] * direction[k]
-            # The ball is flattened across the frame, to follow a manifold that bends.
-            if patch.radius2[j] + 0.4 * patch.misfit2[j] - 2.2 * along / np.sqrt(length2) + 0.21 < 0:
+            # The ball is flattened across the frame, to follow a sheet that bends.
+            if patch.radius2[j] + (0.4 if dimension > 1 else 1.0) * patch.misfit2[j] - 2.2 * along / np.sqrt(length2) + 0.21 < 0:
                 empty = False
                 break
         if empty and length2 > 1e-20:
@@ -123,7 +123,7 @@ def _gaps(
             patch.weights[j] = patch.basis[0, j]
         principal_frame(patch, padded)
         chart(patch, padded)
-        real = count <= 2 * dimension or _free_side(patch, count, table, spare)
+        real = dimension == 1 or count <= 2 * dimension or _free_side(patch, count, table, spare)
         length2 = 1e-30
         for a in range(sketch):
             length2 += outward[i, a] ** 2

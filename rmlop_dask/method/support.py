@@ -9,7 +9,7 @@ from .lanes import add_scaled, dot, scale
 from .patch import sizes, Patch, chart, empty_patch, gather
 from .scales import ball_volume
 from .surface import Surface
-from .tree import Found, room, search
+from .tree import Found, query, room, search
 from .tree import nearest as nearest_to
 from . import T
 
@@ -25,15 +25,21 @@ class Footing(NamedTuple):
     leeway: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
 
 
-def empty_ball_rows(dimension: int, rows: int) -> float:
-    """How many of `rows` an empty ball would have held, for it to be a gap in the manifold and not in the sample."""
-    return 6 * 2 ** min(dimension, 6) if dimension > 1 else 2 * np.log(rows + 1) + 9
+def empty_ball(surface: Surface) -> float:
+    """The radius, in spacings, of an empty ball that is a gap in the manifold and not in the sample."""
+    count, dimension, _ = surface.frames.shape
+    if dimension > 1 or count < 2:
+        return float((6 * 2 ** min(dimension, 6) / ball_volume(dimension)) ** (1 / dimension))
+    # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
+    some = slice(None, None, 1 + count // 256)
+    steps = query(surface.tree, surface.rows[some].copy(), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
+    return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, T.get("reg",4)]))
 
 
 def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
     """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
     _, dimension, sketch = surface.frames.shape
-    ball = (empty_ball_rows(dimension, len(surface.rows)) / ball_volume(dimension)) ** (1 / dimension)
+    ball = empty_ball(surface)
     patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
     return Footing(*_footing(surface, points, tested, noise, T.get('ins',.2) * spacing, T.get('z',.8), T.get('cc',3.5)**min(dimension,3), ball, patch, room(_MOST_NEIGHBORS)))
 

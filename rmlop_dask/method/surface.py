@@ -65,9 +65,10 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     spacing = _steady(tree, rows[:, :sketch], state.spacing, dimension) * np.float32(unit)
     variance = state.variance.astype(float) * unit**2
     arrays = [rows, home_frames(ballot, patch), spacing, variance, source]
-    if scales.manifold and len(rows):
+    littered = len(kept) < 0.995 * len(parts)
+    if scales.manifold and len(rows) and (littered or dimension > 1):
         doubted = np.flatnonzero(wide | (spacing > T.get('ds',1.4) * np.median(spacing[::8])) | (variance > 6 * np.median(variance[::8])))
-        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension, len(kept) < 0.995 * len(parts))):
+        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension, littered)):
             kept = np.delete(np.arange(len(rows)), lost)
             arrays = [values.take(kept, axis=0) for values in arrays]
             tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
