@@ -24,6 +24,7 @@ from tables import print_table
 
 from rmlop_dask import repair
 from rmlop_dask.engine.cluster import connect
+from rmlop_dask.engine.runner import Runner
 from rmlop_dask.engine.stepping import Step
 from rmlop_dask.io.folders import Folder
 from rmlop_dask.io.scratch import ZarrScratch
@@ -67,7 +68,8 @@ def run(folder: Path, points: int, columns: int, workers: int, memory_limit: str
 @click.option("--points", default=1_000_000, show_default=True)
 @click.option("--chunks", default=10_000, show_default=True)
 @click.option("--workers", default=2, show_default=True)
-def steps(folder: Path, points: int, chunks: int, workers: int) -> None:
+@click.option("--memory-limit", help="A worker's cache is a twelfth of it, and at most 128 MiB.")
+def steps(folder: Path, points: int, chunks: int, workers: int, memory_limit: str | None) -> None:
     """Take a few steps, and report the median cost of one that does not renew its halos."""
     from distributed import get_client
 
@@ -75,9 +77,9 @@ def steps(folder: Path, points: int, chunks: int, workers: int) -> None:
 
     def counters() -> np.ndarray:
         client = get_client()
-        tasks, read = np.sum(list(client.run(worker_counters).values()), axis=0)
+        tasks, read, written, spent = np.sum(list(client.run(worker_counters).values()), axis=0)
         own = time.thread_time()  # the scheduler, the nannies and the Client's messages share the other threads
-        return np.array([time.perf_counter(), own, time.process_time() - own, tasks, read / 1e6])
+        return np.array([time.perf_counter(), own, time.process_time() - own, spent, tasks, read / 1e6, written / 1e6])
 
     def note(step: Step) -> bool:
         marks.append((step.renewed, counters()))
@@ -86,19 +88,31 @@ def steps(folder: Path, points: int, chunks: int, workers: int) -> None:
         return step.number == 4
 
     source, outputs = Torus(points).write(folder), points // 4
-    with connect(workers, None, None):
+    with connect(workers, memory_limit, None):
         begun = counters()
         result = repair(source, [], outputs, store=output, chunk_size=outputs // chunks, force=True, callback=note)
+        idle = counters()
+        for _ in range(20):
+            Runner().map("empty", abs, [(number,) for number in range(chunks)])
+        empty = counters() - idle
     costs = [after - before for (_, before), (renewed, after) in pairwise(marks) if not renewed]
-    names = ["seconds", "coordinator CPU seconds", "scheduler CPU seconds", "Dask tasks", "MB read by workers"]
+    names = [
+        "seconds",
+        *(f"{who} CPU seconds" for who in ("coordinator", "scheduler", "worker")),
+        "tasks",
+        "MB read",
+        "MB written",
+    ]
     figures = dict(zip(names, np.median(costs, axis=0).tolist(), strict=True)) | {"halo MB": halos[0] / 1e6}
     figures["coordinator CPU seconds before the first step"] = float((marks[0][1] - begun)[1])
+    figures["coordinator and scheduler CPU ms an empty task"] = float(1e3 * (empty[1] + empty[2]) / empty[4])
     show(f"A step of {outputs:,} points in {result.estimates['chunks']:,} chunks", figures)
 
 
-def worker_counters(dask_worker: Any) -> tuple[int, int]:
-    """The tasks that a worker has run, and the bytes that it has read."""
-    return dask_worker.state.executed_count, psutil.Process().io_counters().read_chars
+def worker_counters(dask_worker: Any) -> tuple[int, int, int, float]:
+    """The tasks that a worker has run, the bytes that it has read and written, and its CPU seconds."""
+    moved = psutil.Process().io_counters()
+    return dask_worker.state.executed_count, moved.read_chars, moved.write_chars, time.process_time()
 
 
 def halo_bytes(root: Folder) -> int:

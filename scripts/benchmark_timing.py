@@ -69,6 +69,7 @@ def rmlop(*arguments: Any) -> list[str]:
 def watch(command: list[str], work: Path | None, log: Path) -> dict[str, Any]:
     """Run a command to its end, sampling its memory, its workers' and the size of its working folder."""
     start, peaks, scratch, samples = time.perf_counter(), dict[int, int](), 0, 0
+    spent: dict[int, float] = {}
     with log.open("w") as stream:
         process = psutil.Popen(command, stdout=stream)
         while process.poll() is None:
@@ -76,6 +77,7 @@ def watch(command: list[str], work: Path | None, log: Path) -> dict[str, Any]:
                 workers = [child for child in process.children() if "spawn_main" in " ".join(child.cmdline())]
                 for each in [process, *workers]:
                     peaks[each.pid] = max(peaks.get(each.pid, 0), each.memory_info().rss)
+                spent |= {worker.pid: sum(worker.cpu_times()[:2]) for worker in workers}
                 if work and (samples := samples + 1) % 40 == 0:
                     scratch = max(scratch, sum(path.stat().st_size for path in work.rglob("*")))
             time.sleep(0.05)
@@ -85,6 +87,7 @@ def watch(command: list[str], work: Path | None, log: Path) -> dict[str, Any]:
         "seconds": time.perf_counter() - start,
         "coordinator peak MB": peaks.pop(process.pid) / 1e6,
         "worker peak MB": max(peaks.values(), default=0) / 1e6,
+        "worker CPU seconds": sum(spent.values(), 0.0),
         "workers started": len(peaks),
         "scratch peak MB": scratch / 1e6,
     }

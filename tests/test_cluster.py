@@ -5,17 +5,19 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from distributed import get_task_stream, get_worker
 
 from rmlop_dask import InputError, StoreError, datasets, repair
 from rmlop_dask.engine.batches import Batch
 from rmlop_dask.engine.cluster import connect
-from rmlop_dask.engine.runner import Runner
+from rmlop_dask.engine.runner import Runner, batch_count
 from rmlop_dask.engine.workspace import prove_sight
 from rmlop_dask.io.folders import Folder
 from rmlop_dask.io.scratch import ZarrScratch
@@ -84,6 +86,25 @@ def test_a_step_is_a_few_tasks_a_worker_and_chunks_stay_with_their_workers(clien
     assert len(stream.data) <= 6
     assert first == sorted(first) == runner.map("steps", where, chunks)
     assert len(set(first)) == 2
+
+
+@pytest.mark.parametrize(("threads", "tasks"), [(2, 24), (100, 1000), (600, 600), (5000, 5000), (50_000, 38_000)])
+def test_a_large_cluster_gets_fewer_tasks_a_worker(threads, tasks):
+    assert batch_count(38_000, threads, 12) == tasks
+
+
+def test_the_coordinator_gathers_neither_the_input_nor_the_output(client, tmp_path):
+    def peak(rows):
+        zarr.create_array(path := tmp_path / f"{rows}.zarr", data=datasets.sphere(rows).points, chunks=(50_000, 3))
+        tracemalloc.start()
+        try:
+            repair(path, store=tmp_path / "out.zarr", force=True, chunk_size=rows // 4, max_steps=2)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    small = peak(5000)
+    assert peak(300_000) - small < 300_000 * 8, "less than one column"
 
 
 def test_a_large_argument_is_stored_once_and_never_sent(client, tmp_path):

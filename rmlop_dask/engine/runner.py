@@ -25,6 +25,7 @@ Finished = Callable[[Sequence[int], Sequence[Any]], None]
 
 # Batches for each of a cluster's threads. Steps are many and short; of other stages a failure should lose little.
 _STEP_BATCHES, _OTHER_BATCHES = 3, 12
+_MOST_BATCHES = 1000  # of a round, unless there are more threads: beyond it they would wait for the scheduler
 _BATCH_SECONDS = 0.3  # a step that takes less is one batch for each thread; batching never changes a bit
 _COMMIT_SECONDS, _COMMIT_SHARE = 0.1, 0.005  # the least time between commits within a stage, and its share of the run
 _GRAPH_BYTES = 4 << 20
@@ -36,6 +37,11 @@ class Progress(NamedTuple):
     stage: str
     done: int
     total: int
+
+
+def batch_count(items: int, threads: int, each: int) -> int:
+    """How many tasks a round is on a cluster: the same number for every thread, up to `each`."""
+    return min(items, threads * min(each, max(_MOST_BATCHES // threads, 1)))
 
 
 class Runner:
@@ -152,7 +158,7 @@ class Runner:
         workers = sorted(self.client.nthreads().items())
         threads = [address for address, count in workers for _ in range(count)]
         each = min(int(self._step_seconds / _BATCH_SECONDS) + 1, _STEP_BATCHES) if stage == "steps" else _OTHER_BATCHES
-        count = min(len(items), each * max(len(threads), 1))
+        count = batch_count(len(items), max(len(threads), 1), each)
         order, edges = list(items), [len(items) * i // count for i in range(count + 1)]
         batches = {(name, i): order[a:b] for i, (a, b) in enumerate(itertools.pairwise(edges))}
         packed, futures = self._packer.pack(task), []
