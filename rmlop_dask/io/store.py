@@ -1,11 +1,10 @@
 """The stored result: a zarr group with one array for each column of the output, and a summary.
 
-zarr codes the metadata and the blocks in memory, and `Folder` moves the bytes: so a missing block is an error,
+zarr codes the arrays' metadata and blocks in memory, and `Folder` moves the bytes: so a missing block is an error,
 where zarr itself would give zeros, and the group appears in one write.
 """
 
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -57,8 +56,6 @@ class ZarrColumns(Columns):
 
     def finish(self, summary: Mapping[str, Any], model: Mapping[str, np.ndarray]) -> None:
         """Check that every block is there, add the small arrays of `model` in a subgroup, then the summary."""
-        import zarr
-
         present = set(self.root.files())
         for array in self.arrays.values():
             if missing := [key for key in array.files() if key not in present]:
@@ -71,15 +68,18 @@ class ZarrColumns(Columns):
             size = max(len(values), 1)
             arrays.append(_Stored.create(self.root, f"model/{name}", values, len(values), size, f"{name}_row"))
             arrays[-1].write(0, values)
-        files = _buffers({f"{array.name}/{METADATA}": array.metadata for array in arrays})
         content = {"format_version": FORMAT_VERSION, "arrays": list(self.arrays), "model": list(model), **summary}
-        zarr.create_group(files, attributes={_KEY: content})
-        zarr.create_group(files, path="model")
-        with warnings.catch_warnings():  # xarray looks for consolidated metadata first, and warns when there is none
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            zarr.consolidate_metadata(files)
-        for name in (f"model/{METADATA}", METADATA):
-            self.root.write(name, files[name].to_bytes())
+        members = {array.name: json.loads(array.metadata) for array in arrays} | {"model": _group({}, {})}
+        self.root.write(f"model/{METADATA}", json.dumps(_group({})).encode())
+        self.root.write(METADATA, json.dumps(_group({_KEY: content}, members), indent=1).encode())
+
+
+def _group(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A group's metadata. xarray warns unless it holds its members' too, and zarr warns if asked to add them."""
+    consolidated = {"consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": members}}
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes} | (
+        {} if members is None else consolidated
+    )
 
 
 class _Stored:
