@@ -69,7 +69,7 @@ def timings(folder: Path) -> None:
     result = rmlop.repair(cloud.points, cloud.holes, store=folder / "result.zarr")
     flattened = cloud.points * [1, 1, np.nan]
     np.save(folder / "rows.npy", cloud.points)
-    result.project(cloud.points[:10])  # loads the kernels
+    result.project(np.vstack([cloud.points[:10], flattened[:10]]))  # loads the kernels
     features = {
         "datasets.torus": lambda: datasets.torus(1_000_000),
         "project": lambda: result.project(cloud.points),

@@ -189,7 +189,7 @@ def test_a_manifest_gives_each_file_its_holes_and_settings(name, saved):
     entries = [
         {"input": "open.npy", "holes": [hole], "n-points": 900, "output": "closed.csv"},
         {"input": "open.npy", "holes": "holes.json", "N_points": 900, "seed": 1, "noise": None},
-        {"input": "open.npy", "holes": []},
+        {"input": "open.npy", "holes": [], "fill": "Flat"},
         {"input": "a.npy", "n_pionts": 5},
         "[bc].npy",
     ]

@@ -1,5 +1,6 @@
 """A manifest: a JSON list, or JSON Lines, with an object for each input."""
 
+import io
 import json
 import os
 from typing import Any
@@ -11,8 +12,8 @@ def read_manifest(file: File) -> list[dict[str, Any]]:
     """Its entries, with their keys as Python spells them, and their paths taken from the manifest's own folder."""
     if file.suffix not in (".json", ".jsonl", ".ndjson"):
         raise file.error("a manifest is a JSON list (.json) or JSON Lines (.jsonl)")
-    with file.open() as stream:
-        text = stream.read().decode("utf-8-sig")
+    with file.open() as stream, io.TextIOWrapper(stream, "utf-8-sig") as lines:
+        text = lines.read()
     parts = [(0, text)] if text.lstrip().startswith("[") or file.suffix == ".json" else enumerate(text.split("\n"))
     entries: list[Any] = []
     for above, part in parts:
@@ -29,6 +30,7 @@ def _entry(file: File, number: int, given: Any) -> dict[str, Any]:
     entry = {name.strip().lower().replace("-", "_"): value for name, value in pairs}
     if not (isinstance(entry.get("input"), str) and entry["input"]):
         raise file.error(f'entry {number} needs an "input", which is a path')
+    entry |= {name: entry[name].strip().lower() for name in ("fill", "neighbors") if isinstance(entry.get(name), str)}
     for name in ("input", "holes"):
         path = entry.get(name)
         if isinstance(path, str) and "://" not in path and (name, path.lower()) != ("holes", "auto"):

@@ -1,6 +1,7 @@
 """The repaired manifold as a thing to use: the nearest place on it to a row, and its tangent frames."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from .laplacian import laplacian
 from .lift import interpolate
@@ -16,18 +17,32 @@ _LONGEST_GUESSED = 24.0  # a row with missing entries starts from a guess, which
 _SETTLED = 0.05  # a step this short, in spacings, is taken along the tangent and is the last
 _MARGIN = 0.5  # how far the manifold goes on beyond its outermost points, in spacings
 _PRODUCT_VALUES = 1 << 18
+_TREE_COLUMNS = 6  # up to here there are few patterns of gaps, and each gets a k-d tree
 
 
 def complete(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """`rows`, with each NaN taken from the landmark that is nearest in the row's other entries."""
-    middle = landmarks.mean(0)
-    terms = np.hstack([(landmarks - middle) ** 2, -2 * (landmarks - middle)]).T
     filled, lacking = rows.copy(), np.flatnonzero(np.isnan(rows).any(1))
-    for part in np.array_split(lacking, 1 + len(lacking) * len(landmarks) // (_PRODUCT_VALUES + terms.size)):
-        seen = ~np.isnan(rows[part])
-        nearest = (np.hstack([seen, np.where(seen, rows[part] - middle, 0)]) @ terms).argmin(1)
-        filled[part] = np.where(seen, rows[part], landmarks[nearest])
+    gapped, seen = rows[lacking], ~np.isnan(rows[lacking])
+    search = _by_trees if rows.shape[1] <= _TREE_COLUMNS else _by_products
+    filled[lacking] = np.where(seen, gapped, landmarks[search(gapped, seen, landmarks)])
     return filled
+
+
+def _by_trees(rows: np.ndarray, seen: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    nearest, patterns = np.zeros(len(rows), int), seen @ 2 ** np.arange(rows.shape[1])
+    for pattern in np.unique(patterns):
+        alike = np.flatnonzero(patterns == pattern)
+        nearest[alike] = KDTree(landmarks[:, seen[alike[0]]]).query(rows[alike][:, seen[alike[0]]])[1]
+    return nearest
+
+
+def _by_products(rows: np.ndarray, seen: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    nearest, middle = np.zeros(len(rows), int), landmarks.mean(0)
+    terms = np.hstack([(landmarks - middle) ** 2, -2 * (landmarks - middle)]).T
+    for part in np.array_split(np.arange(len(rows)), 1 + len(rows) * len(landmarks) // (_PRODUCT_VALUES + terms.size)):
+        nearest[part] = (np.hstack([seen[part], np.where(seen[part], rows[part] - middle, 0)]) @ terms).argmin(1)
+    return nearest
 
 
 class Piece:
