@@ -14,7 +14,7 @@ from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
 from ..method.partition import bounds
 from ..method.rims import Rim, components, find_rim
-from ..method.sampling import follow, packing, sample
+from ..method.sampling import follow, packing, sample, stitch
 from ..method.scales import Scales, ball_volume
 from .fitting import Sheet, load_surface
 from .halos import adjacent, in_balls, near_box, within
@@ -24,6 +24,7 @@ from ..method import T
 
 _AIM, _MOST = 1.045, 1.11  # a draft has a few points too many, which are dropped evenly
 _ROUNDS = 14
+_SEAM = 2.5  # in disk radii
 
 
 class Draft(NamedTuple):
@@ -108,8 +109,14 @@ def make_draft(
     runner: Runner, scratch: Scratch, name: str, chunks: int, scales: Scales, radius: float, seed: int, copies: float = 0
 ) -> Draft:
     """Sample every chunk's surface evenly, or else with so many `copies` of each row."""
-    task = partial(_sample, scratch, name, radius, scales.noise, seed, copies)
+    joined = chunks > 1 and scales.dimension in (2, 3) and not copies
+    first = f"{name}/apart" if joined else name
+    task = partial(_sample, scratch, first, radius, scales.noise, seed, copies)
     counts, boxes = zip(*runner.map("sample", task, [(chunk,) for chunk in range(chunks)]), strict=True)
+    if joined:
+        items = list(enumerate(adjacent(np.array(boxes), _SEAM * radius)))
+        counts, boxes = zip(*runner.map("sample", partial(_stitch, scratch, name, radius), items), strict=True)
+        scratch.drop(first)
     return Draft(name, radius, scales.dimension, np.array(counts), np.array(boxes))
 
 
@@ -186,10 +193,24 @@ def _sample(scratch: Scratch, name: str, radius: float, noise: float, seed: int,
     return len(own), bounds(record["points"])
 
 
+def _nearby(scratch: Scratch, folder: str, own: np.ndarray, others: Sequence[int], reach: float) -> np.ndarray:
+    """The points of other chunks that are within `reach` of the box of `own`."""
+    box, theirs = bounds(own), (scratch.get(f"{folder}/{other}")["points"] for other in others)
+    return np.concatenate([own[:0], *(points[near_box(points, box, reach)] for points in theirs)])
+
+
+def _stitch(scratch: Scratch, name: str, radius: float, chunk: int, others: list[int]) -> tuple[int, np.ndarray]:
+    own = scratch.get(f"{name}/apart/{chunk}")
+    sides = [other for other in others if other < chunk], [other for other in others if other > chunk]
+    senior, junior = (_nearby(scratch, f"{name}/apart", own["points"], side, _SEAM * radius) for side in sides)
+    points, source = stitch(own["points"], own["frames"], senior, junior, radius)
+    scratch.put(f"{name}/{chunk}", take(own, source) | {"points": points})
+    return len(points), bounds(points)
+
+
 def _rim(scratch: Scratch, name: str, radius: float, reach: float, chunk: int, others: list[int]) -> None:
     own = scratch.get(f"{name}/{chunk}")
-    box, nearby = bounds(own["points"]), [scratch.get(f"{name}/{other}")["points"] for other in others]
-    points = np.concatenate([own["points"], *(rows[near_box(rows, box, reach)] for rows in nearby)])
+    points = np.concatenate([own["points"], _nearby(scratch, name, own["points"], others, reach)])
     rim = find_rim(points, own["frames"], np.arange(len(own["points"])), radius)
     scratch.put(f"{name}/rim/{chunk}", rim._asdict())
 

@@ -106,7 +106,7 @@ def descend(
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        stale, renewal = renewal, number if moved > T.get("renew", 0.5) or number in T.get("at",(5,14)) or number - renewal >= 10 else renewal
+        stale, renewal = renewal, number if moved > T.get("renew", 0.5) or number - renewal >= T.get("every",12) else renewal
         pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from .laplacian import Stencils, reached, stencil_size, stencils
-from .neighbors import neighbors
+from .neighbors import closest, neighbors
 from .tree import build, query, room
 from . import T
 
@@ -44,7 +44,12 @@ def smoothest(
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
-    return result
+    # A ragged ring can throw the patch far into open air. A membrane stays within the ring's range.
+    depth = closest(points[support == 1], points[support < 1])[1].max()
+    move = np.linalg.norm(result[free, : points.shape[1]] - points[free], axis=1).max()
+    wild = not move <= 2.5 * spacing + T.get('wild',.5 if final else 1.3) * depth
+    if wild and T.get('v'): print('wild', final, move/spacing, depth/spacing)
+    return _membrane(points, values, support, dimension, spacing) if wild else result
 
 
 def _membrane(
@@ -92,7 +97,7 @@ def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarr
     spread = (nearness @ tensors.reshape(len(shore), -1)).reshape(len(rows), *tensors.shape[1:])
     bent = local.frames @ spread @ local.frames.transpose(0, 2, 1)
     total = np.trace(bent, axis1=1, axis2=2)[:, None, None] + 1e-300
-    softening = T.get('eps2',.02)
+    softening = T.get('eps2',.05)
     return ((1 + softening) * np.eye(2) - bent / total) * 2 / (1 + 2 * softening)
 
 

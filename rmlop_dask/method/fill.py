@@ -27,7 +27,8 @@ def fill_hole(
     spacing = radius / packing(dimension)
     wider, widest = ([ball._replace(radius=ball.radius + more * spacing) for ball in balls] for more in (1.5, 3.5))
     rim = find_rim(known, frames, np.flatnonzero(depths(known, widest)[0] < 1), radius)
-    empty = closest(known, np.array([ball.center for ball in balls]))[1] > T.get('em',.6) * radius
+    empty = closest(known, np.array([ball.center for ball in balls]))[1] > 0.4 * radius
+    tiny = max(ball.radius for ball in balls) < 2 * spacing
     if dimension == 1:
         ends = Rim(*(values[depths(rim.points, wider)[0] < 1] for values in rim))
         patch = _arcs(known, ends, np.array([ball.center for ball in balls]), spacing)
@@ -37,13 +38,14 @@ def fill_hole(
         for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
             shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
             if len(shore) > dimension:
-                spans.append((shore, np.broadcast_to((shore.mean(0) + ball.center) / 2, shore.shape)))
+                spans.append((shore, np.broadcast_to(0.25 * shore.mean(0) + 0.75 * ball.center, shore.shape)))
         lines = np.concatenate([known[:0], *(_along(*span, 0.5 * radius) for span in spans)])
-        patch = _apart(lines, known, _CROWDED * radius)
+        patch = _apart(lines, known, (0.7 if tiny else _CROWDED) * radius)
+        patch = patch[depths(patch, balls)[0] < 1] if tiny else patch
     if len(patch) > MOST_FILL:
         return patch[:0], ["too large"] * len(balls)
-    if dimension > 1:
-        patch = _relax(patch, known, wider, radius, dimension, np.random.default_rng(seed))
+    if dimension > 1 and not tiny:
+        patch = _relax(patch, known, balls, radius, dimension, np.random.default_rng(seed))
 
     def status(ball: Ball, gap: bool) -> str:
         if (depths(patch, [ball])[0] < 1).any():
@@ -59,6 +61,7 @@ def _relax(
 ) -> np.ndarray:
     """Smooth the patch, and resample it where that stretched it, until it rests."""
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
+    bounds = [ball._replace(radius=1.5 * ball.radius) for ball in balls]
     for turn in range(_MOST_ROUNDS):
         if not len(patch):
             break
@@ -66,7 +69,7 @@ def _relax(
         smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
         move = np.linalg.norm(smooth - patch, axis=1).max()
         patch = _apart(_between(smooth, known, dimension, rng), known, _CROWDED * radius)
-        patch = patch[depths(patch, balls)[0] < 1.5]
+        patch = patch[depths(patch, bounds)[0] < 1]
         if turn and move < T.get('mv',.7) * spacing:
             break
     return patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
@@ -110,7 +113,7 @@ def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarr
     for piece in pieces:
         targets = np.broadcast_to(piece.points.mean(0), piece.points.shape)
         score = facing(piece, targets).mean() if len(piece.points) > 1 else -1.0
-        if 0.05 < score < T.get('ch',.6) and dimension == 2:
+        if 0.05 < score < 0.6 and dimension == 2 and np.linalg.norm(piece.outward.mean(0)) < T.get('ln',.4):
             chords = _chords(piece)
             spans += [chords] * (len(chords[0]) > 0.6 * len(piece.points))
             score = score if len(chords[0]) <= 0.6 * len(piece.points) else 0.0

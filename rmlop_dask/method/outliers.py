@@ -1,10 +1,15 @@
 """Which rows belong to the manifold, judged from what the first patches say of them."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from .scales import Scales, ball_volume
-from .tree import Tree, query, room
+from .tree import query, room
 from . import T
+
+if TYPE_CHECKING:
+    from .surface import Surface
 
 _LARGEST_CLUMP = 5000
 
@@ -24,15 +29,21 @@ def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> 
     return trusted & ~clump[parts]
 
 
-def strays(
-    tree: Tree, points: np.ndarray, spacing: np.ndarray, doubted: np.ndarray, dimension: int, littered: bool
-) -> np.ndarray:
+def strays(surface: "Surface", doubted: np.ndarray, noise: float, littered: bool) -> np.ndarray:
     """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other.
 
     Where plain outliers are rare, such a row is more likely a true one in a sparse place, and must be further off.
+    Where they are common, so is a row that stands above the planes of neighbours that were smoothed better.
     """
-    count = min(2 * dimension + 6, len(points))
-    index, distances = query(tree, points[doubted], count, np.inf, room(count))
+    _, dimension, sketch = surface.frames.shape
+    points, count = surface.rows[:, :sketch], min(2 * dimension + 6, len(surface.rows))
+    index, distances = query(surface.tree, points[doubted], count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
     limit = (T.get('lof',1.6) if littered else 2.4) ** max(2 / dimension, 1) * usual
-    return doubted[distances.mean(1) > limit * spacing[index].min(1, initial=np.inf)]
+    lost = distances.mean(1) > limit * surface.spacing[index].min(1, initial=np.inf)
+    if littered:
+        along = np.einsum("ijkx,ijx->ijk", surface.frames[index], points[doubted, None] - points[index])
+        heights2 = np.sort(distances**2 - (along**2).sum(2), axis=1)[:, count // 2]
+        rough = surface.variance[doubted] > 3 * surface.variance[index].min(1, initial=np.inf)
+        lost |= rough & (heights2 > T.get('hh',2) * (sketch - dimension) * noise**2 + (0.1 * distances.mean(1)) ** 2)
+    return doubted[lost]

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from .jit import kernel
+from .neighbors import closest
 from .support import footing
 from .surface import Surface
 from .tree import Found, Tree, build, query, room, search
@@ -59,6 +60,27 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
         active = np.arange(len(points), len(points) + len(good))
         points, nearest = np.concatenate([points, stand.anchors[good]]), np.append(nearest, stand.nearest[good])
     return points, nearest
+
+
+def stitch(
+    points: np.ndarray, frames: np.ndarray, senior: np.ndarray, junior: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a chunk's sample to its `senior` neighbours' points: its new points, and the old one behind each.
+
+    Chunks sample apart, and so meet with close pairs and vacancies. One side of each border mends both.
+    """
+    dimension, found = frames.shape[1], room(30 * frames.shape[1])
+    seniors = build(senior)[0]
+    distances = query(seniors, points, 1, 2.4 * radius, found)[1][:, 0]
+    kept = np.flatnonzero(distances >= radius)
+    active, everyone = np.flatnonzero(distances[kept] < np.inf), np.concatenate([points[kept], senior, junior])
+    table, tries = directions(dimension, 0), 2 * _TRIES[dimension]
+    offers, exposed = _offer(build(everyone)[0], everyone, active, frames[kept[active]], radius, table, tries, found)
+    offers = offers[~exposed & (query(seniors, offers, 1, 1.8 * radius, found)[0][:, 0] >= 0)]
+    offers = offers[thin(offers, radius)]
+    behind = kept[active][closest(everyone[active], offers)[0]]
+    order = np.argsort(source := np.append(kept, behind), kind="stable")
+    return np.concatenate([points[kept], offers])[order], source[order]
 
 
 def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.ndarray]:

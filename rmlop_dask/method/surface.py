@@ -67,8 +67,8 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     arrays = [rows, home_frames(ballot, patch), spacing, variance, source]
     littered = len(kept) < 0.995 * len(parts)
     if scales.manifold and len(rows) and (littered or dimension > 1):
-        doubted = np.flatnonzero(wide | (spacing > T.get('ds',1.4) * np.median(spacing[::8])) | (variance > 6 * np.median(variance[::8])))
-        if len(lost := strays(tree, rows[:, :sketch], spacing, doubted, dimension, littered)):
+        doubted = np.flatnonzero(wide | (spacing > T.get('ds',1.4) * np.median(spacing[::8])) | (variance > (3 if littered else 6) * np.median(variance[::8])))
+        if len(lost := strays(Surface(tree, *arrays[:-1]), doubted, scales.noise, littered)):
             kept = np.delete(np.arange(len(rows)), lost)
             arrays = [values.take(kept, axis=0) for values in arrays]
             tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
