@@ -13,7 +13,7 @@ from ..method.attributes import blend
 from ..method.holes import Ball, depths, hole_weights
 from ..method.lift import lift, nearness_weights
 from ..method.mend import mend
-from ..method.renewal import Layout, settle
+from ..method.renewal import Layout, border_variance, settle
 from ..method.sketch import Sketch
 from .drafting import Fill, chunks_round, collect, surroundings
 from .fitting import load_surface
@@ -83,6 +83,7 @@ def _lift(
     points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
     points, support = settle(points, field["exposed"], surface, load_seeds(scratch, near, points.shape[1]), layout)
     rows, variance = lift(surface, carried["rest"], points, field["frames"], support > 0)
+    variance += border_variance(field["leeway"], layout, surface.frames.shape[1]) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):
@@ -140,6 +141,6 @@ def _output(record: Record, sketch: Sketch, dtype: str) -> Record:
         "points": sketch.decode(record["rows"]).astype(dtype, copy=False),
         "hole": np.where(record["support"] < 0.5, record["hole"], np.int32(-1)),
         "tau": record["tau"],
-        "uncertainty": (np.sqrt(record["variance"]) * sketch.unit).astype(np.float32),
+        "uncertainty": (np.sqrt(record["variance"] + sketch.variance) * sketch.unit).astype(np.float32),
         **attributes_of(record),
     }

@@ -95,10 +95,13 @@ def _interpolate(
         misfit2 = 0.0
         for a in range(sizes(patch)[3]):
             lifted[i, a] = origin[a] + radius * patch.coefficients[a, 0]
-            for s in range(dimension + 1, len(first)):  # take back, to first order, what the ridge shrank
-                lifted[i, a] += radius * first[s] * lr * total * patch.coefficients[a, s]
             for j in range(padded if a < sketch else 0):
                 misfit2 += patch.weights[j] * patch.residuals[a, j] ** 2
+        # Where the rows are smooth the ridge is not needed: take back, to first order, what it shrank.
+        regain = radius * lr * total / (1 + misfit2 / total * 1e4)
+        for a in range(sizes(patch)[3]):
+            for s in range(dimension + 1, len(first)):
+                lifted[i, a] += regain * first[s] * patch.coefficients[a, s]
         least = 0
         for j in range(count):
             least = j if found.distance2[j] < found.distance2[least] else least

@@ -85,6 +85,11 @@ def settle(
     return points, support
 
 
+def border_variance(leeway: np.ndarray, layout: Layout, dimension: int) -> np.ndarray:
+    """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
+    return (leeway < 0.2 * layout.spacing + layout.noise) * ((0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2)
+
+
 def renew(
     points: np.ndarray,
     own: int,

@@ -24,6 +24,7 @@ class Sketch:
     size: int
     whole: bool
     spare: int = 0  # the last directions hold only noise: they let the sketch see it, and the output drops them
+    variance: float = 0.0  # the squared error of a row that noise in the sample leaves in the kept directions
 
     @property
     def width(self) -> int:
@@ -101,7 +102,9 @@ def fit_sketch(sample: np.ndarray, seed: int, size: int | None = None, rank: int
         size = min(max(int(np.searchsorted(energy, _KEPT_VARIANCE * energy[-1])) + 3, least + 2), MAX_SKETCH)
     size = min(size, rank, len(axes))
     if rank <= len(axes) and (rank < columns or len(axes) == columns):
-        return Sketch(center, unit, axes[:rank], size, False, spare)
+        kept = rank - spare
+        unseen = max(np.count_nonzero(axes[:kept].any(0)) - kept, 0)
+        return Sketch(center, unit, axes[:rank], size, False, spare, floor * unseen * kept / count)
     return Sketch(center, unit, axes[:size], size, True)
 
 
@@ -138,7 +141,9 @@ def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray
     idle = strengths @ axes[:signal] ** 2 < signal + 2 * np.sqrt(2 * signal) + 4  # chi-squared for pure noise
     cleared = axes.copy()
     cleared[:signal, idle] = 0
-    return np.ascontiguousarray(np.linalg.qr(cleared.T)[0].T)
+    cleared = np.ascontiguousarray(np.linalg.qr(cleared.T)[0].T)
+    cleared[:signal, idle] = 0  # again, of rounding
+    return cleared
 
 
 def _only_noise(rows: np.ndarray, axes: np.ndarray) -> bool:
