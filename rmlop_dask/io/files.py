@@ -23,7 +23,8 @@ def require(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         library = module.partition(".")[0]
-        raise InputError(f'{purpose} needs {library}: pip install "rmlop-dask[formats]"') from None
+        extra = "plot" if library == "matplotlib" else "formats"
+        raise InputError(f'{purpose} needs {library}: pip install "rmlop-dask[{extra}]"') from None
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,6 +7,7 @@ import rmlop_dask as rmlop
 from rmlop_dask import InputError, datasets
 from rmlop_dask.cli import main
 from rmlop_dask.engine import projecting
+from rmlop_dask.method.projection import complete
 
 
 def rms(values):
@@ -161,3 +162,12 @@ def test_named_columns_are_matched_by_name(globe):
     result = rmlop.denoise(frame, 1000)
     shuffled = frame[["c", "a", "b"]][:50].assign(other=1.5)
     assert np.array_equal(result.project(shuffled), result.project(frame[:50]))
+
+
+@pytest.mark.parametrize("columns", [3, 6, 7])
+def test_a_first_guess_comes_from_the_landmark_nearest_in_the_known_entries(columns):
+    rng = np.random.default_rng(0)
+    landmarks, rows = rng.normal(size=(2, 80, columns))
+    rows[:, 1:][rng.random((80, columns - 1)) < 0.4] = np.nan
+    nearest = np.nansum((rows[:, None] - landmarks) ** 2, axis=2).argmin(1)
+    assert np.array_equal(complete(rows, landmarks), np.where(np.isnan(rows), landmarks[nearest], rows))
