@@ -69,7 +69,7 @@ def run(
         drafted = begun.draft.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
         spacing = begun.draft.spacing * float(drafted / n_points) ** (1 / scales.dimension)
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
-        layout = Layout(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.noise)
+        layout = Layout(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.border_noise)
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
         points, status = descend(runner, scratch, points, layout, learned.search, stepping, callback)
         filled = finish(runner, scratch, points, begun.fills, layout, scales.dimension, sketch, source.schema, columns)
@@ -174,22 +174,25 @@ def _counts(learned: Learned) -> dict[str, int]:
         "blank": census.blank,
         "partly_missing": census.partial,
         "repeated": 0 if thinned else unused,
-        "thinned": unused if thinned else 0,
-        "outliers": used - sum(sheet.rows for sheet in learned.sheets),
+        "thinned": unused * thinned + used - sum(sheet.rows + sheet.outliers for sheet in learned.sheets),
+        "outliers": sum(sheet.outliers for sheet in learned.sheets),
     }
 
 
 def _estimates(learned: Learned, layout: Layout) -> dict[str, Any]:
     sketch, scales = learned.design.sketch, learned.scales
+    lengths = {
+        "noise": scales.noise,
+        "spacing": layout.spacing,
+        "attraction_radius": scales.radius,
+        "repulsion_radius": layout.reach,
+    }
     return {
         "dimension": scales.dimension,
         "manifold": scales.manifold,
-        "noise": scales.noise * sketch.unit,
-        "spacing": layout.spacing * sketch.unit,
-        "attraction_radius": scales.radius * sketch.unit,
-        "repulsion_radius": layout.reach * sketch.unit,
+        **{name: float(length * sketch.unit) for name, length in lengths.items()},
         "sketch_size": sketch.size,
-        "rank": len(sketch.center) if sketch.whole else len(sketch.basis),
+        "rank": len(sketch.center) if sketch.whole else len(sketch.basis) - sketch.spare,
         "neighbors": learned.search,
         "chunks": len(learned.chunks),
         "halo_share": sum(sheet.halo for sheet in learned.sheets) / sum(chunk.rows for chunk in learned.chunks),

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..io.scratch import Record, Scratch
 from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, share_of_part, survey_radius
-from ..method.fill import MOST_FILL, RING, fill_hole
+from ..method.fill import MOST_FILL, fill_hole, ring_width
 from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
 from ..method.partition import bounds
@@ -20,7 +20,6 @@ from .fitting import Sheet, load_surface
 from .halos import adjacent, in_balls, near_box, within
 from .runner import Runner
 from .shuffle import join, take
-from ..method import T
 
 _AIM, _MOST = 1.045, 1.11  # a draft has a few points too many, which are dropped evenly
 _ROUNDS = 14
@@ -82,7 +81,7 @@ def start(
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
-    radius = packing(dimension) * ((sum(volumes) + missing) / (T.get("aim",_AIM) * n_points)) ** (1 / dimension)
+    radius = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
     if not scales.manifold:
         draft = make_draft(runner, scratch, "draft/0", len(sheets), scales, radius, seed, n_points / rows)
         return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], [])
@@ -106,12 +105,19 @@ def start(
 
 
 def make_draft(
-    runner: Runner, scratch: Scratch, name: str, chunks: int, scales: Scales, radius: float, seed: int, copies: float = 0
+    runner: Runner,
+    scratch: Scratch,
+    name: str,
+    chunks: int,
+    scales: Scales,
+    radius: float,
+    seed: int,
+    copies: float = 0,
 ) -> Draft:
     """Sample every chunk's surface evenly, or else with so many `copies` of each row."""
     joined = chunks > 1 and scales.dimension in (2, 3) and not copies
     first = f"{name}/apart" if joined else name
-    task = partial(_sample, scratch, first, radius, scales.noise, seed, copies)
+    task = partial(_sample, scratch, first, radius, scales.border_noise, seed, copies)
     counts, boxes = zip(*runner.map("sample", task, [(chunk,) for chunk in range(chunks)]), strict=True)
     if joined:
         items = list(enumerate(adjacent(np.array(boxes), _SEAM * radius)))
@@ -130,9 +136,11 @@ def detect(
     gaps = runner.call("holes", _gaps, scratch, draft.name, chunks, draft.radius, draft.dimension)
     most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL) if largest is None else MOST_FILL
     asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
-    items = [(g, within(draft.boxes, g.center[None], survey_radius(g, draft.dimension))) for g in (gaps[i] for i in asked)]
-    task = partial(_share, scratch, draft.name, draft.radius, scales, rows)
-    shares = dict(zip(asked, runner.map("holes", task, items), strict=True))
+    items = [
+        (g, within(draft.boxes, g.center[None], survey_radius(g, draft.dimension))) for g in (gaps[i] for i in asked)
+    ]
+    measure = partial(_share, scratch, draft.name, draft.radius, scales, rows)
+    shares = dict(zip(asked, runner.map("holes", measure, items), strict=True))
     found: list[Gap] = []
     left: list[Gap] = []
     for number, gap in enumerate(gaps):
@@ -143,7 +151,7 @@ def detect(
 
 def surroundings(balls: Sequence[Ball], spacing: float) -> list[tuple[np.ndarray, float]]:
     """The balls, widened by the ring that their fill rests on."""
-    return [(ball.center, ball.radius + RING * spacing) for ball in balls]
+    return [(ball.center, ball.radius + ring_width(ball, spacing)) for ball in balls]
 
 
 def chunks_round(boxes: np.ndarray, balls: Sequence[Ball], spacing: float) -> list[int]:
@@ -183,7 +191,9 @@ def _overlapping(balls: list[Ball], spacing: float) -> list[list[Ball]]:
     return list(groups.values())
 
 
-def _sample(scratch: Scratch, name: str, radius: float, noise: float, seed: int, copies: float, chunk: int) -> tuple[int, np.ndarray]:
+def _sample(
+    scratch: Scratch, name: str, radius: float, noise: float, seed: int, copies: float, chunk: int
+) -> tuple[int, np.ndarray]:
     surface = load_surface(scratch, chunk)
     points, nearest = follow(surface, copies, seed) if copies else sample(surface, radius, noise, seed)
     own = np.flatnonzero(scratch.get(f"surface/{chunk}")["own"][nearest])
@@ -223,7 +233,10 @@ def _share(
     scratch: Scratch, name: str, radius: float, scales: Scales, rows: int, gap: Gap, chunks: list[int]
 ) -> float | None:
     """The gap's share of its part of the cloud, or None if it is no real gap."""
-    near, spacing = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))]), radius / packing(scales.dimension)
+    near, spacing = (
+        collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))]),
+        radius / packing(scales.dimension),
+    )
     ring = near_box(near["points"], gap.center[None], 2.5 * gap.radius)
     if not is_real(gap, spacing, near["spacing"][ring], scales, rows):
         return None

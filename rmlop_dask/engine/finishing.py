@@ -12,7 +12,7 @@ from ..io.table import Kind, Schema
 from ..method.attributes import blend
 from ..method.holes import Ball, depths, hole_weights
 from ..method.lift import lift, nearness_weights
-from ..method.mend import mend
+from ..method.mend import mend, shore_weights
 from ..method.renewal import Layout, border_variance, settle
 from ..method.sketch import Sketch
 from .drafting import Fill, chunks_round, collect, surroundings
@@ -70,8 +70,8 @@ def finish(
         for number in range(first // block, (last - 1) // block + 1):
             start, stop = max(number * block, first), min((number + 1) * block, last)
             blocks[number].append(Slice(chunk, start - first, stop - first, mends[chunk]))
-    task = partial(_write, scratch, sketch, schema.dtype, columns)
-    runner.map("write", task, [(number * block, slices) for number, slices in enumerate(blocks)])
+    write = partial(_write, scratch, sketch, schema.dtype, columns)
+    runner.map("write", write, [(number * block, slices) for number, slices in enumerate(blocks)])
     return {hole: count for _, counts in mended for hole, count in counts.items()}
 
 
@@ -116,8 +116,8 @@ def _mend(
     rows, variance = mend(*arrays, dimension=dimension, spacing=spacing, flat=all(ball.flat for ball in balls))
     new = {"chunk": record["chunk"][ours], "row": record["row"][ours], "rows": rows[ours], "variance": variance[ours]}
     if kinds:
-        index, weights = nearness_weights(record["points"][backed], record["points"][ours], 16 * dimension)
-        new |= {key: blend(record[key][backed], kind, index, weights) for key, kind in kinds.items()}
+        shore, index, weights = shore_weights(record["points"], backed, ours, dimension, spacing)
+        new |= {key: blend(record[key][shore], kind, index, weights) for key, kind in kinds.items()}
     scratch.put(name, new)
     holes, counts = np.unique(record["hole"][ours[record["support"][ours] < 0.5]], return_counts=True)
     return np.unique(new["chunk"]).tolist(), dict(zip(holes.tolist(), counts.tolist(), strict=True))

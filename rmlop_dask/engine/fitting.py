@@ -11,7 +11,7 @@ from ..io.scratch import Scratch
 from ..method.neighbors import Search, neighbors
 from ..method.partition import Cells, cell_count
 from ..method.sampling import evenly
-from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fewest_neighbors
+from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fewest_neighbors, is_drowned, tails_off
 from ..method.sketch import Sketch
 from ..method.surface import Surface, denoise_rows
 from ..method.tree import restore
@@ -22,12 +22,14 @@ from .shuffle import Chunk, take
 from .survey import attributes_of
 
 _PROBED_CHUNKS = 16
+_STRIDES = (4, 16, 64)
 
 
 class Sheet(NamedTuple):
     """What the coordinator knows of a chunk's surface."""
 
     rows: int  # its own rows that are not outliers
+    outliers: int
     halo: int
     volume: float
 
@@ -35,16 +37,27 @@ class Sheet(NamedTuple):
 def find_scales(
     runner: Runner, scratch: Scratch, chunks: Sequence[Chunk], sketch: Sketch, settings: Settings
 ) -> Scales:
-    """Estimate the scales from the neighbourhoods of a few rows, spread over a few chunks."""
+    """Estimate the scales from the neighbourhoods of a few rows, spread over a few chunks.
+
+    Noise of many spacings hides the manifold from any patch of bounded size. Then only one row in a few is used.
+    """
     boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
     count = min(PROBE_NEIGHBORS, max(total // 2, min(total, 32)))
     probed = evenly(len(chunks), min(len(chunks), _PROBED_CHUNKS)).tolist()
-    task = partial(_probe, scratch, sketch.size, count, PROBES // len(probed))
-    runner.map("scales", task, [(chunk, candidates(boxes, chunk)) for chunk in probed])
-    lengths = (
-        value if value is None else value / sketch.unit for value in (settings.noise, settings.attraction_radius)
-    )
-    scales = runner.call("scales", _estimate, scratch, probed, settings.dimension, *lengths)
+    items = [(chunk, candidates(boxes, chunk)) for chunk in probed]
+    lengths = [value and value / sketch.unit for value in (settings.noise, settings.attraction_radius)]
+
+    def estimate(stride: int) -> tuple[Scales, bool]:
+        folder = f"probes/{stride}"
+        runner.map("scales", partial(_probe, scratch, folder, sketch.size, count, PROBES // len(probed), stride), items)
+        return runner.call("scales", _estimate, scratch, folder, probed, settings.dimension, *lengths)
+
+    scales = estimate(1)[0]
+    for stride in _STRIDES:
+        if is_drowned(scales, sketch.size) and total >= 2 * PROBE_NEIGHBORS * stride:
+            coarse, noisy = estimate(stride)
+            if noisy and coarse.manifold and coarse.dimension <= min(scales.dimension, sketch.size - 1):
+                scales = coarse._replace(stride=stride)
     scratch.drop("probes")
     if total < (needed := fewest_neighbors(scales.dimension)):
         raise InputError(f"too few points: {needed} are needed in {scales.dimension} dimensions, and there are {total}")
@@ -62,7 +75,9 @@ def fit_surfaces(
 ) -> list[Sheet]:
     """Write `surface/c`, in the sketch, and `carried/c`, the rest of each row and its attributes."""
     boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
-    task = partial(_fit, scratch, sketch.size, scales, total, halo_size(scales.dimension, total / n_points), search)
+    total //= scales.stride
+    cells = halo_size(scales.dimension, total / n_points) * scales.stride
+    task = partial(_fit, scratch, sketch.size, scales, total, cells, search)
     sheets = runner.map("surface", task, [(chunk, candidates(boxes, chunk)) for chunk in range(len(chunks))])
     scratch.drop("rows")
     scratch.drop("cells")
@@ -82,25 +97,36 @@ def load_surface(scratch: Scratch, chunk: int) -> Surface:
     return Surface(restore(record["rows"], record["nodes"]), *(record[name] for name in Surface._fields[1:]))
 
 
-def _probe(scratch: Scratch, sketch: int, count: int, probes: int, chunk: int, others: list[tuple[int, float]]) -> None:
+def _probe(
+    scratch: Scratch,
+    folder: str,
+    sketch: int,
+    count: int,
+    probes: int,
+    stride: int,
+    chunk: int,
+    others: list[tuple[int, float]],
+) -> None:
     own, cells = scratch.get(f"rows/{chunk}")["rows"][:, :sketch], Cells(**scratch.get(f"cells/{chunk}"))
-    centers = own[evenly(len(own), min(probes, len(own)))]
+    centers, wanted = own[evenly(len(own), min(probes, len(own)))], cell_count(2 * count * stride)
     # A large chunk has whole neighbourhoods of its own.
-    halo = halo_cells(scratch, cells, others if len(own) < 4 * count else [], cell_count(2 * count), "exact")
+    halo = halo_cells(scratch, cells, others if len(own) < 4 * count * stride else [], wanted, "exact")
     near = np.zeros(len(cells.sizes), bool)
-    near[neighbors(cells.landmarks, centers, min(cell_count(2 * count), len(near)))[0]] = True
+    near[neighbors(cells.landmarks, centers, min(wanted, len(near)))[0]] = True
     parts = [scratch.get(f"rows/{other}")["rows"][rows, :sketch] for other, rows in halo.items()]
-    rows = np.concatenate([own[np.repeat(near, cells.sizes)], *parts])
+    rows = np.concatenate([own[np.repeat(near, cells.sizes)], *parts])[::stride]
     index, distances = neighbors(rows, centers, min(count, len(rows)))
     index = np.take_along_axis(index, np.argsort(distances, axis=1), 1)
-    scratch.put(f"probes/{chunk}", {"around": rows.take(index, axis=0) - centers[:, None]})
+    scratch.put(f"{folder}/{chunk}", {"around": rows.take(index, axis=0) - centers[:, None]})
 
 
-def _estimate(scratch: Scratch, probed: list[int], dimension: int | None, *lengths: float | None) -> Scales:
-    parts = [scratch.get(f"probes/{chunk}")["around"] for chunk in probed]
+def _estimate(
+    scratch: Scratch, folder: str, probed: list[int], dimension: int | None, *lengths: float | None
+) -> tuple[Scales, bool]:
+    parts = [scratch.get(f"{folder}/{chunk}")["around"] for chunk in probed]
     count = sorted(part.shape[1] for part in parts)[len(parts) // 2]
     around = np.concatenate([part[:, :count] for part in parts if part.shape[1] >= count])
-    return estimate_scales(around, dimension, *lengths)
+    return estimate_scales(around, dimension, *lengths), tails_off(around[::4])
 
 
 def _fit(
@@ -113,11 +139,11 @@ def _fit(
     chunk: int,
     others: list[tuple[int, float]],
 ) -> Sheet:
-    record, own = rows_with_halo(scratch, chunk, others, cells, search)
+    record, own = rows_with_halo(scratch, chunk, others, cells, search, scales.stride)
     surface, source = denoise_rows(record["rows"], sketch, scales, total)
     is_own, rows = source < own, np.ascontiguousarray(surface.rows[:, :sketch])
     arrays = dict(zip(Surface._fields[2:], surface[2:], strict=True))
     scratch.put(f"surface/{chunk}", {"rows": rows, "nodes": surface.tree.nodes, "own": is_own, **arrays})
     scratch.put(f"carried/{chunk}", {"rest": surface.rows[:, sketch:].copy(), **take(attributes_of(record), source)})
     volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
-    return Sheet(int(is_own.sum()), len(record["rows"]) - own, volume)
+    return Sheet(int(is_own.sum()), own - int(is_own.sum()), len(record["rows"]) - own, volume)

@@ -40,12 +40,13 @@ def halo_cells(
 
 
 def rows_with_halo(
-    scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search
+    scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search, stride: int = 1
 ) -> tuple[Record, int]:
-    """The chunk's rows of P followed by its halo, and how many are its own."""
-    own = scratch.get(f"rows/{chunk}")
+    """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
+    own = {name: np.ascontiguousarray(values[::stride]) for name, values in scratch.get(f"rows/{chunk}").items()}
     halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
-    return join([own, *(take(scratch.get(f"rows/{other}"), rows) for other, rows in halo.items())]), len(own["rows"])
+    parts = [take(scratch.get(f"rows/{other}"), rows[rows % stride == 0]) for other, rows in halo.items()]
+    return join([own, *parts]), len(own["rows"])
 
 
 def within(boxes: np.ndarray, box: np.ndarray, reach: float) -> list[int]:

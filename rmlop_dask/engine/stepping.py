@@ -21,8 +21,8 @@ from .drafting import Fill, Start, chunks_round
 from .fitting import load_surface
 from .halos import adjacent, near_box
 from .runner import Runner
-from ..method import T
 
+_STALE_MOVE, _STALE_STEPS = 0.5, 12  # fields are renewed after this much movement, in spacings, or so many steps
 _DRIFT = 2.0  # how far beyond its first box a chunk's points are looked for, in spacings
 
 
@@ -88,7 +88,9 @@ def assemble(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> P
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]
         for near in touching
     ]
-    return Points(draft.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], [])
+    return Points(
+        draft.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], []
+    )
 
 
 def descend(
@@ -106,7 +108,7 @@ def descend(
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        stale, renewal = renewal, number if moved > T.get("renew", 0.5) or number - renewal >= T.get("every",12) else renewal
+        stale, renewal = renewal, number if moved > _STALE_MOVE or number - renewal >= _STALE_STEPS else renewal
         pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))
@@ -119,7 +121,7 @@ def descend(
         moved = 0.0 if step.renewed else moved + step.movement
         if callback is not None and callback(step):
             return points._replace(history=history), "stopped"
-        if number > ANNEALING_STEPS and step.force < T.get("tol", settings.tolerance):
+        if number > ANNEALING_STEPS and step.force < settings.tolerance:
             return points._replace(history=history), "converged"
     return points._replace(history=history), "step limit"
 

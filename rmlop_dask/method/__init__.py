@@ -1,2 +1,1 @@
 """The mathematics: arrays in, arrays out."""
-T: dict = {}

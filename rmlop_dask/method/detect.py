@@ -8,7 +8,6 @@ from .neighbors import closest, neighbors
 from .rims import Rim, components, facing, loops
 from .sampling import packing
 from .scales import Scales, ball_volume
-from . import T
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
@@ -50,8 +49,7 @@ def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
 def is_real(gap: Gap, spacing: float, row_spacings: np.ndarray, scales: Scales, rows: int) -> bool:
     """Whether neither noise nor chance would leave such a gap anywhere among `rows`, at the spacings round it."""
     expected = gap.missing * (spacing / float(np.median(row_spacings))) ** scales.dimension
-    if T.get('v'): print('gap', round(gap.radius/spacing,1), round(gap.confidence,2), 'exp', round(expected,1), round(np.log(rows),1), round(gap.radius/scales.noise,1))
-    return bool(expected > np.log(rows) + T.get('sig',5) + 3 * (scales.dimension == 1) and gap.radius > 3 * scales.noise)
+    return bool(expected > np.log(rows) + 5 + 3 * (scales.dimension == 1) and gap.radius > 3 * scales.noise)
 
 
 def _facing_ends(rim: Rim) -> list[Rim]:

@@ -4,16 +4,25 @@ import numpy as np
 from scipy import sparse
 
 from .laplacian import Stencils, reached, stencil_size, stencils
+from .lift import interpolate
 from .neighbors import closest, neighbors
+from .sampling import packing, thin
 from .tree import build, query, room
-from . import T
 
 _LARGEST_BAND = 4e7  # entries of a banded factor
+_MOST_FREE = 3000
 _SHORE_SAMPLE = 300
+_ACROSS = 0.05  # the stiffness across a crease, as a share of that along it
 
 
 def smoothest(
-    points: np.ndarray, values: np.ndarray, support: np.ndarray, dimension: int, spacing: float, flat: bool, final: bool = True
+    points: np.ndarray,
+    values: np.ndarray,
+    support: np.ndarray,
+    dimension: int,
+    spacing: float,
+    flat: bool,
+    final: bool = True,
 ) -> np.ndarray:
     """The `values` at `points` that minimise E3 where `support` is under 1, held softly by the ring round them.
 
@@ -21,9 +30,32 @@ def smoothest(
     squared differences of L values between neighbours, as far as the ring's own curvature is smooth: these carry
     that curvature across. With `flat` it is the paper's membrane.
     """
-    rows = np.flatnonzero(support < 1)
     if flat:
         return _membrane(points, values, support, dimension, spacing)
+    free, sketch = np.flatnonzero(support < 1), points.shape[1]
+    if len(free) <= _MOST_FREE or dimension > 3:
+        return _plate(points, values, support, dimension, spacing, final)
+    # Solve a large hole on a coarser sample, and at full detail only the seam beside its rim.
+    wider = spacing * (2 * len(free) / _MOST_FREE) ** (1 / dimension)
+    coarse = thin(points, packing(dimension) * wider)
+    solved = _plate(points[coarse], values[coarse], support[coarse], dimension, wider, final)
+    frames = stencils(points[coarse], np.arange(len(coarse)), dimension, wider).frames
+    tree, order = build(points[coarse])
+    result, frames = values.copy(), frames[closest(points[coarse], points[free])[0]]
+    result[free] = interpolate(tree, np.hstack([points[coarse], solved])[order], points[free], frames).rows[:, sketch:]
+    if not final:
+        return result
+    support = support.copy()
+    support[free[neighbors(points[support == 1], points[free], 1, 4 * spacing)[0][:, 0] < 0]] = 1
+    return _plate(np.ascontiguousarray(result[:, :sketch]), result, support, dimension, spacing, final)
+
+
+def _plate(
+    points: np.ndarray, values: np.ndarray, support: np.ndarray, dimension: int, spacing: float, final: bool
+) -> np.ndarray:
+    rows = np.flatnonzero(support < 1)
+    if not 0 < len(rows) < len(points):
+        return values
     hops = _hops(points, rows, dimension, (4 if final else 2) if dimension < 3 else 1)
     rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
     local = stencils(points, rows, dimension, spacing)
@@ -34,21 +66,20 @@ def smoothest(
         grain = _grain(local, points, rows, ring, spacing)
         operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second), len(points))
     surplus = local.matrix(local.surplus, len(points))[np.flatnonzero(~ring)]
-    energy = operator.T @ operator + T.get('sur',3.) * (surplus.T @ surplus)
+    energy = operator.T @ operator + 3.0 * (surplus.T @ surplus)
     if dimension < 4 and ring.any() and final:
         links = _links(local, rows, len(points))
         curvature = plain @ ((points - points[rows[0]]) / spacing)
         stiffness, bend2 = _stiffness(curvature, links, ring), np.mean((curvature[ring] ** 2).sum(1))
         energy += stiffness * (operator.T @ ((sparse.diags_array(links.sum(1)) - links) @ operator))
-    pull = support[free] ** 2 * (T.get('hold',3. if dimension > 1 else 1.) + T.get('hb',3.5) * stiffness * bend2) + 1e-12
+    pull = support[free] ** 2 * (3 + 3.5 * stiffness * bend2 if dimension > 1 else 0.1) + 1e-12
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
     # A ragged ring can throw the patch far into open air. A membrane stays within the ring's range.
     depth = closest(points[support == 1], points[support < 1])[1].max()
     move = np.linalg.norm(result[free, : points.shape[1]] - points[free], axis=1).max()
-    wild = not move <= 2.5 * spacing + T.get('wild',.5 if final else 1.3) * depth
-    if wild and T.get('v'): print('wild', final, move/spacing, depth/spacing)
+    wild = not move <= 2.5 * spacing + (0.5 if final else 1.3) * depth
     return _membrane(points, values, support, dimension, spacing) if wild else result
 
 
@@ -97,8 +128,7 @@ def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarr
     spread = (nearness @ tensors.reshape(len(shore), -1)).reshape(len(rows), *tensors.shape[1:])
     bent = local.frames @ spread @ local.frames.transpose(0, 2, 1)
     total = np.trace(bent, axis1=1, axis2=2)[:, None, None] + 1e-300
-    softening = T.get('eps2',.05)
-    return ((1 + softening) * np.eye(2) - bent / total) * 2 / (1 + 2 * softening)
+    return ((1 + _ACROSS) * np.eye(2) - bent / total) * 2 / (1 + 2 * _ACROSS)
 
 
 def _links(local: Stencils, rows: np.ndarray, points: int) -> sparse.csr_array:
@@ -115,7 +145,7 @@ def _stiffness(curvature: np.ndarray, links: sparse.csr_array, ring: np.ndarray)
         return 0.0
     change = np.mean((curvature[first[known]] - curvature[second[known]]) ** 2)
     ratio = np.mean(curvature[ring] ** 2) / (change + 1e-300)
-    return T.get('st', float(min(T.get('sc',3.) * ratio**T.get('sp',2), 1000.0)))
+    return float(min(3.0 * ratio**2, 1000.0))
 
 
 def _solve(matrix: sparse.csr_array, targets: np.ndarray) -> np.ndarray:

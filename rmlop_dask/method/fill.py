@@ -9,14 +9,15 @@ from .holes import Ball, depths
 from .neighbors import closest, neighbors
 from .rims import Rim, facing, find_rim, loops
 from .sampling import evenly, packing, thin
-from . import T
-
-RING = 7.0
-"""How many spacings beyond a hole's ball its fill looks."""
 
 MOST_FILL = 100_000
 _MOST_ROUNDS = 8
 _CROWDED = 0.88  # a patch is sampled a little too densely, and thinned at the end
+
+
+def ring_width(ball: Ball, spacing: float) -> float:
+    """How far beyond a hole's ball its fill looks. A large hole is solved on a coarser sample, so further."""
+    return max(7 * spacing, 0.3 * ball.radius)
 
 
 def fill_hole(
@@ -28,16 +29,17 @@ def fill_hole(
     wider, widest = ([ball._replace(radius=ball.radius + more * spacing) for ball in balls] for more in (1.5, 3.5))
     rim = find_rim(known, frames, np.flatnonzero(depths(known, widest)[0] < 1), radius)
     empty = closest(known, np.array([ball.center for ball in balls]))[1] > 0.4 * radius
-    tiny = max(ball.radius for ball in balls) < 2 * spacing
+    tiny = max(ball.radius for ball in balls) < 2 * spacing and dimension < 4
     if dimension == 1:
         ends = Rim(*(values[depths(rim.points, wider)[0] < 1] for values in rim))
         patch = _arcs(known, ends, np.array([ball.center for ball in balls]), spacing)
     else:
         spans = _spans_in(rim, wider, radius, dimension)
-        # A gap of a spacing or two has too few points round it to show a rim: its mark must say where it is.
-        for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap and ball.radius < 2.5 * spacing):
+        # A gap of a spacing or two shows no rim, nor does one that nears a border: then its mark must say where it is.
+        for ball in (ball for ball, gap in zip(balls, empty, strict=True) if gap):
             shore = known[np.linalg.norm(known - ball.center, axis=1) < ball.radius + 0.3 * spacing]
-            if len(shore) > dimension:
+            small = ball.radius < 2.5 * spacing
+            if len(shore) > dimension and (small or (not spans and _surrounds(shore, ball, dimension))):
                 spans.append((shore, np.broadcast_to(0.25 * shore.mean(0) + 0.75 * ball.center, shore.shape)))
         lines = np.concatenate([known[:0], *(_along(*span, 0.5 * radius) for span in spans)])
         patch = _apart(lines, known, (0.7 if tiny else _CROWDED) * radius)
@@ -56,8 +58,16 @@ def fill_hole(
     return patch, [status(*pair) for pair in zip(wider, empty, strict=True)]
 
 
+def _surrounds(shore: np.ndarray, ball: Ball, dimension: int) -> bool:
+    """Whether a solid's points lie all round the centre of a ball, and leave much of it empty."""
+    offsets = shore - ball.center
+    distances = np.linalg.norm(offsets, axis=1, keepdims=True)
+    empty = dimension > 2 and distances.min() > 0.4 * ball.radius
+    return bool(empty and np.linalg.norm((offsets / distances).mean(0)) < 0.4)
+
+
 def _relax(
-    patch: np.ndarray, known: np.ndarray, balls: list[Ball], radius: float, dimension: int, rng: np.random.Generator
+    patch: np.ndarray, known: np.ndarray, balls: Sequence[Ball], radius: float, dimension: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Smooth the patch, and resample it where that stretched it, until it rests."""
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
@@ -70,7 +80,7 @@ def _relax(
         move = np.linalg.norm(smooth - patch, axis=1).max()
         patch = _apart(_between(smooth, known, dimension, rng), known, _CROWDED * radius)
         patch = patch[depths(patch, bounds)[0] < 1]
-        if turn and move < T.get('mv',.7) * spacing:
+        if turn and move < 0.7 * spacing:
             break
     return patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
 
@@ -106,14 +116,14 @@ def _spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> lis
 def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """The two ends of straight lines from each piece of rim to whatever it faces.
 
-    That is another piece, across a band cut round a tube or the moat round an island; or
-    its own far side, where it winds; or else its own mean, to which a cone always closes. An outer border faces neither.
+    That is another piece, across a band cut round a tube or the moat round an island; or its own far side,
+    where it winds; or else its own mean, to which a cone always closes. An outer border faces none of these.
     """
     spans = []
     for piece in pieces:
         targets = np.broadcast_to(piece.points.mean(0), piece.points.shape)
         score = facing(piece, targets).mean() if len(piece.points) > 1 else -1.0
-        if 0.05 < score < 0.6 and dimension == 2 and np.linalg.norm(piece.outward.mean(0)) < T.get('ln',.4):
+        if 0.05 < score < 0.6 and dimension == 2 and np.linalg.norm(piece.outward.mean(0)) < 0.4:
             chords = _chords(piece)
             spans += [chords] * (len(chords[0]) > 0.6 * len(piece.points))
             score = score if len(chords[0]) <= 0.6 * len(piece.points) else 0.0
@@ -177,4 +187,4 @@ def _wanted_share(patch: np.ndarray, known: np.ndarray, dimension: int) -> float
         return 1.0
     cells = neighbors(points, points, 4 * dimension + 1)[1].mean(1) ** dimension
     inner = np.argsort(closest(patch, known)[1], kind="stable")[: len(known) // 2]  # far from where `known` is cut off
-    return float(np.clip(T.get('fd',1.06) * cells[: len(patch)].mean() / np.median(cells[len(patch) + inner]), 0.7, 1.0))
+    return float(np.clip(1.06 * cells[: len(patch)].mean() / np.median(cells[len(patch) + inner]), 0.7, 1.0))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import inner, kernel
-from .patch import sizes, Patch, chart, fit, gather, principal_frame, regress, reweigh, set_window, tangents
+from .patch import Patch, chart, fit, gather, principal_frame, regress, reweigh, set_window, sizes, tangents
 from .scales import NOISE_RADII, Scales
 from .tree import Found, Tree, nearest, search
 
@@ -161,7 +161,7 @@ def first_level(
             if attempt == 0:
                 guess2, sparse = radius2, radius2 > (3.2 if dimension > 1 else 40.0) * max(scales.radius**2, least2)
                 lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)
-                if scales.manifold and count > 3 * fewest and patch.spreads[0] * radius2 < 3 * noise2:
+                if scales.manifold and 3 * fewest < count < len(rows) // 4 and patch.spreads[0] * radius2 < 3 * noise2:
                     # A crowd no wider than its noise is a clump, unless it goes on outside the patch.
                     wider = search(tree, rows[center], MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
                     lonely, filled = wider < min(1.15 * count + 3, MOST_NEIGHBORS), 0
@@ -224,7 +224,7 @@ def first_level(
             count = search(tree, rows[center], 6 * fewest, np.inf, found)
         for j in range(count):
             if dimension == 1 or patch.weights[j] > 0.3:
-                parent[_root(parent, np.int64(found.index[j]))] = part
+                parent[_root(parent, int(np.int64(found.index[j])))] = part
     for row in range(len(rows)):
         parent[row] = _root(parent, row)
     return parent, number

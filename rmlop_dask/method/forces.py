@@ -101,8 +101,7 @@ def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, 
 
 def repair_gradient(points: np.ndarray, laplacian: sparse.csr_array) -> np.ndarray:
     """The whole gradient of E3 = c/2 · |LQ|² (Eq. 11). Eq. 19 leaves out the neighbours' terms."""
-    from . import T
-    return T.get('rs',REPAIR_STIFFNESS) * (laplacian.T @ (laplacian @ points))
+    return REPAIR_STIFFNESS * (laplacian.T @ (laplacian @ points))
 
 
 @kernel

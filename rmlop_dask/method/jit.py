@@ -9,6 +9,7 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything in `fastmath` but the promises that no value is infinite or NaN.
+_njit: Any = numba.njit  # its stubs leave out some options
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
 
 
@@ -23,7 +24,7 @@ def special(common: bool) -> Special:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the code on disk if any cache folder is writable."""
-    compiled = numba.njit(function, no_cfunc_wrapper=True, **_OPTIONS)
+    compiled = _njit(function, no_cfunc_wrapper=True, **_OPTIONS)
     with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
@@ -37,4 +38,4 @@ def inner(function: Function) -> Function:
     no kernel calls another.
     """
     private = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, **private, **_OPTIONS))
+    return cast(Function, _njit(function, **private, **_OPTIONS))

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Callable[..., Any] = extending.intrinsic  # callers leave out the first argument, the typing context
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -34,7 +35,9 @@ def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
 
 
 def _spread(builder: Any, scalar: Any) -> Any:
-    return _shuffled(builder, builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INDEX(0)), [0] * LANES)
+    return _shuffled(
+        builder, builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INDEX(0)), [0] * LANES
+    )
 
 
 def _multiply_add(builder: Any, left: Any, right: Any, target: Any) -> None:

@@ -6,14 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from .jit import inner, kernel
-from .patch import sizes, Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, solve, term_count
+from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
 from .tree import Found, Tree, build, nearest, room
 
 
 class Stencils(NamedTuple):
     """A quadric through the neighbours of each of some points, as weights on those neighbours."""
 
-    index: np.ndarray  # (rows, neighbours)
+    index: np.ndarray  # type: ignore[assignment]  # (rows, neighbours)
     second: np.ndarray  # (rows, dimension, dimension, neighbours): the second derivatives, times spacing²
     surplus: np.ndarray  # (rows, neighbours): the quadric through the others, less the point itself
     frames: np.ndarray

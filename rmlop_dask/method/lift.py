@@ -6,11 +6,11 @@ import numpy as np
 
 from .jit import kernel
 from .neighbors import neighbors
-from .patch import sizes, Patch, chart, empty_patch, factorise, gather, regress, solve, tangents, term_count
+from .patch import Patch, chart, empty_patch, factorise, gather, regress, sizes, solve, tangents, term_count
 from .surface import Surface
 from .tree import Found, Tree, nearest, room
-from . import T
 
+_RIDGE = 1e-3
 _WIDEST = 8  # how many times the usual count of neighbours a fit may take
 
 
@@ -45,21 +45,23 @@ def interpolate(tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.nda
     Each result is a weighted sum of nearby rows, with weights from the sketch that are exact on quadrics.
     """
     _, dimension, sketch = frames.shape
-    count = max(int(T.get('lk',2.2) * term_count(dimension)), 6)
+    count = max(int(2.2 * term_count(dimension)), 6)
     patch = empty_patch(rows.shape[1], sketch, dimension, _WIDEST * count)
-    return Interpolated(*_interpolate(tree, rows, places, frames, count, T.get('le',.1), T.get('lr',1e-3), patch, room(_WIDEST * count)))
+    return Interpolated(*_interpolate(tree, rows, places, frames, count, patch, room(_WIDEST * count)))
 
 
-def nearness_weights(points: np.ndarray, places: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearness_weights(
+    points: np.ndarray, places: np.ndarray, count: int, power: int = 2
+) -> tuple[np.ndarray, np.ndarray]:
     """Positive weights on each place's nearest points, for values that must stay within their range."""
     index, distances = neighbors(points, places, min(count, len(points)))
-    weights = 1 / ((distances / (distances.max(1, keepdims=True) + 1e-300)) ** 2 + 1e-6)
+    weights = 1 / ((distances / (distances.max(1, keepdims=True) + 1e-300) + 1e-3) ** power)
     return index, weights / weights.sum(1, keepdims=True)
 
 
 @kernel
 def _interpolate(
-    tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray, usual: int, le: float, lr: float, patch: Patch, found: Found
+    tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray, usual: int, patch: Patch, found: Found
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = sizes(patch)[:2]
     lifted, turned = np.empty((len(places), rows.shape[1])), np.empty(frames.shape, np.float32)
@@ -81,9 +83,9 @@ def _interpolate(
             for j in range(padded):  # nearly interpolating, and blind to another sheet
                 along, across = patch.radius2[j], patch.misfit2[j]
                 steep = across / (along + np.float32(0.1))
-                bell = (np.float32(1.2) - along - across) ** 2 / (along + np.float32(le))
+                bell = (np.float32(1.2) - along - across) ** 2 / (along + np.float32(0.1))
                 patch.weights[j] = patch.basis[0, j] * bell / (np.float32(1.0) + np.float32(16.0) * steep**4)
-            total = factorise(patch, padded, lr)
+            total = factorise(patch, padded, _RIDGE)
             for s in range(len(first)):
                 first[s] = s == 0
             solve(patch, first)
@@ -98,7 +100,7 @@ def _interpolate(
             for j in range(padded if a < sketch else 0):
                 misfit2 += patch.weights[j] * patch.residuals[a, j] ** 2
         # Where the rows are smooth the ridge is not needed: take back, to first order, what it shrank.
-        regain = radius * lr * total / (1 + misfit2 / total * 1e4)
+        regain = radius * _RIDGE * total / (1 + misfit2 / total * 1e4)
         for a in range(sizes(patch)[3]):
             for s in range(dimension + 1, len(first)):
                 lifted[i, a] += regain * first[s] * patch.coefficients[a, s]

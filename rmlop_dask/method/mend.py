@@ -4,7 +4,11 @@ import numpy as np
 
 from .fairing import smoothest
 from .laplacian import stencils
+from .lift import nearness_weights
 from .neighbors import closest
+from .sampling import thin
+
+_MOST_SHORE = 128
 
 
 def mend(
@@ -28,3 +32,18 @@ def mend(
     detail = np.sqrt(max(surplus2 - 0.06 * ring, 0.0))
     growth = 1 + 0.2 * depth ** (2 if dimension == 1 else 1)
     return mended, ring * growth + 0.11 * detail * spacing * depth**2.6
+
+
+def shore_weights(
+    points: np.ndarray, backed: np.ndarray, filled: np.ndarray, dimension: int, spacing: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of `backed` all round the `filled` ones, and each filled row's positive weights on them.
+
+    They are Poisson's kernel, which carries a linear trend across a round hole.
+    """
+    distances = closest(points[filled], points[backed])[1]
+    shore, apart = backed[distances <= distances.min() + spacing], spacing
+    while len(shore) > _MOST_SHORE:
+        apart *= 1.3
+        shore = shore[thin(points[shore], apart)]
+    return shore, *nearness_weights(points[shore], points[filled], len(shore), dimension)

@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .scales import Scales, ball_volume
-from .tree import query, room
-from . import T
+from .first_fit import MOST_NEIGHBORS
+from .jit import kernel
+from .scales import SHORE_RADII, Scales, ball_volume
+from .tree import Found, Tree, build, query, room, search
 
 if TYPE_CHECKING:
     from .surface import Surface
 
 _LARGEST_CLUMP = 5000
+_BORDER_LEAN = 0.92  # that of a row on a blurred border, over that of a row on a sharp one
 
 
 def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> np.ndarray:
@@ -39,11 +41,41 @@ def strays(surface: "Surface", doubted: np.ndarray, noise: float, littered: bool
     points, count = surface.rows[:, :sketch], min(2 * dimension + 6, len(surface.rows))
     index, distances = query(surface.tree, points[doubted], count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
-    limit = (T.get('lof',1.6) if littered else 2.4) ** max(2 / dimension, 1) * usual
+    limit = (1.6 if littered else 2.4) ** max(2 / dimension, 1) * usual
     lost = distances.mean(1) > limit * surface.spacing[index].min(1, initial=np.inf)
     if littered:
         along = np.einsum("ijkx,ijx->ijk", surface.frames[index], points[doubted, None] - points[index])
         heights2 = np.sort(distances**2 - (along**2).sum(2), axis=1)[:, count // 2]
         rough = surface.variance[doubted] > 3 * surface.variance[index].min(1, initial=np.inf)
-        lost |= rough & (heights2 > T.get('hh',2) * (sketch - dimension) * noise**2 + (0.1 * distances.mean(1)) ** 2)
+        lost |= rough & (heights2 > 2 * (sketch - dimension) * noise**2 + (0.1 * distances.mean(1)) ** 2)
     return doubted[lost]
+
+
+def spilled(surface: "Surface", noise: float) -> np.ndarray:
+    """The rows that noise threw over a border: their neighbours lean further to one side than those of a row on it.
+
+    How far they lean does not depend on the density. Only rows near a leaning one of a sparse sample are tested.
+    """
+    _, dimension, sketch = surface.frames.shape
+    points, radius = np.ascontiguousarray(surface.rows[:, :sketch]), SHORE_RADII * noise
+    limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
+    found, scouts = room(MOST_NEIGHBORS), points[::8].copy()
+    scouts = scouts[_leans(surface.tree, scouts, radius, found) > 0.6 * limit]
+    sparse = surface.spacing > 1.3 * np.median(surface.spacing[::8])
+    tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.6 * radius, found)[0][:, 0] >= 0))
+    return tested[_leans(surface.tree, points[tested], radius, found) > limit]
+
+
+@kernel
+def _leans(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.ndarray:
+    """How far the mean of the rows within `radius` lies from each point, in radii; or 1 if there are hardly any."""
+    leans = np.empty(len(points))
+    for i in range(len(points)):
+        count, lean2 = search(tree, points[i], MOST_NEIGHBORS + 0 * i, radius * radius, found), 0.0
+        for a in range(points.shape[1]):
+            total = 0.0
+            for j in range(count):
+                total += tree.axes[a, found.index[j]] - points[i, a]
+            lean2 += total * total
+        leans[i] = np.sqrt(lean2) / (count * radius) if count > 3 else 1.0
+    return leans

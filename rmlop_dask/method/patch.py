@@ -47,7 +47,8 @@ def empty_patch(columns: int, sketch: int, dimension: int, neighbors: int) -> Pa
     size, terms = (neighbors // (2 * LANES) + 1) * 2 * LANES + LANES, term_count(dimension)
     rows = [np.zeros((count, size), np.float32) for count in (columns, columns, terms, 5)]
     small = [(dimension, sketch), dimension + 1, sketch, (sketch + 1, sketch), (terms, terms), (columns, terms)]
-    return Patch(*rows[:3], *rows[3], *(np.zeros(shape) for shape in small), special((dimension, columns) == (2, 3) == (dimension, sketch)))
+    common = special((dimension, sketch, columns) == (2, 3, 3))
+    return Patch._make([*rows[:3], *rows[3], *(np.zeros(shape) for shape in small), common])
 
 
 @inner
@@ -166,7 +167,7 @@ def set_window(patch: Patch, padded: int, radius2: float) -> None:
 
 
 @inner
-def trust(misfit2: float, tolerance2: float) -> float:
+def trust(misfit2: np.float32, tolerance2: np.float32) -> np.float32:
     """1 up to half of `tolerance2`, then falling to 0: the robust weight that replaces the paper's L1 norm."""
     return min(max(np.float32(2.0) - np.float32(2.0) * misfit2 / tolerance2, np.float32(0.0)), np.float32(1.0))
 
@@ -179,7 +180,7 @@ def reweigh(patch: Patch, padded: int, tolerance2: float) -> float:
         weight = patch.window[j] * trust(patch.misfit2[j], np.float32(tolerance2))
         change += abs(weight - patch.weights[j])
         patch.weights[j] = weight
-    return change
+    return float(change)
 
 
 @inner

@@ -15,7 +15,6 @@ from .neighbors import Search, neighbors
 from .sampling import packing
 from .support import Footing, footing
 from .surface import Surface
-from . import T
 
 HALO = 6.0
 """The width of a chunk's halo of Q, in spacings: two stencils of L."""
@@ -38,14 +37,16 @@ class Standing(NamedTuple):
 
 def repulsion_reach(dimension: int) -> float:
     """h2, in disk radii of the starting sample."""
-    return T.get('h',{1: 2.0, 2: 1.38, 3: 1.3}.get(dimension, 1.26))
+    return {1: 2.0, 2: 1.38, 3: 1.3}.get(dimension, 1.26)
 
 
 def near_seeds(
     points: np.ndarray, seeds: np.ndarray, layout: Layout, dimension: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points near the starting points of a fill, with the nearest of those and its distance."""
-    index, distances = neighbors(seeds, points[: len(points) * bool(len(seeds))], 1, 4 * packing(dimension) * layout.spacing)
+    index, distances = neighbors(
+        seeds, points[: len(points) * bool(len(seeds))], 1, 4 * packing(dimension) * layout.spacing
+    )
     near = np.flatnonzero(index >= 0)
     return near, index[near, 0], distances[near, 0]
 
@@ -79,15 +80,20 @@ def settle(
     rows = np.flatnonzero(asked)
     for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
         foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
-        beyond = (foot.leeway < -T.get("sl",.01) * layout.spacing) & (support[rows] == 1)
+        beyond = (foot.leeway < -0.01 * layout.spacing) & (support[rows] == 1)
         rows = rows[beyond]
-        points[rows] = foot.anchors[beyond] + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
+        points[rows] = (
+            foot.anchors[beyond]
+            + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
+        )
     return points, support
 
 
 def border_variance(leeway: np.ndarray, layout: Layout, dimension: int) -> np.ndarray:
     """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
-    return (leeway < 0.2 * layout.spacing + layout.noise) * ((0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2)
+    return (leeway < 0.2 * layout.spacing + layout.noise) * (
+        (0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2
+    )
 
 
 def renew(
@@ -102,12 +108,12 @@ def renew(
     """The field on the first `own` of `points`, and which of them are near a border. The rest are a halo."""
     dimension = surface.frames.shape[1]
     count = min({1: 6, 2: 13, 3: 27}.get(dimension, 12 * dimension), len(points))
-    index = neighbors(points, points[:own], count, layout.reach + T.get('skin',.35) * layout.spacing, search)[0]
+    index = neighbors(points, points[:own], count, layout.reach + 0.35 * layout.spacing, search)[0]
     exposed = _drop_self_and_flag(points, index, layout.spacing) | (dimension > 3)
     foot, support = stand(points[:own], exposed, surface, seeds, layout)
     frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)
     # Where the manifold turns within a spacing, the nearest row's plane is too rough a stand-in for the quadric.
-    bent = np.flatnonzero((_heights2(points, index, frames) > (T.get('bent',.2) * layout.spacing) ** 2) & (support == 1))
+    bent = np.flatnonzero((_heights2(points, index, frames) > (0.2 * layout.spacing) ** 2) & (support == 1))
     foot.anchors[bent], frames[bent] = interpolate(surface.tree, surface.rows, foot.anchors[bent], frames[bent])[:2]
     operator = sparse.csr_array((0, len(points)))
     loose = np.flatnonzero(support < 1)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from .jit import inner, kernel
 from .neighbors import neighbors
-from .patch import sizes, Patch, chart, empty_patch, gather, principal_frame
+from .patch import Patch, chart, empty_patch, gather, principal_frame, sizes
 from .sampling import directions
 from .tree import Found, Tree, build, room, search
 
@@ -84,7 +84,13 @@ def _free_side(patch: Patch, count: int, table: np.ndarray, outward: np.ndarray)
             for k in range(dimension):
                 along += patch.basis[1 + k, j] * direction[k]
             # The ball is flattened across the frame, to follow a sheet that bends.
-            if patch.radius2[j] + (0.4 if dimension > 1 else 1.0) * patch.misfit2[j] - 2.2 * along / np.sqrt(length2) + 0.21 < 0:
+            if (
+                patch.radius2[j]
+                + (0.4 if dimension > 1 else 1.0) * patch.misfit2[j]
+                - 2.2 * along / np.sqrt(length2)
+                + 0.21
+                < 0
+            ):
                 empty = False
                 break
         if empty and length2 > 1e-20:

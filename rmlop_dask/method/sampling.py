@@ -89,7 +89,9 @@ def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.n
     rng, near = np.random.default_rng(seed), min(8, count)
     more = np.repeat(np.arange(count), int(np.ceil(copies)) - 1)
     index, distances = query(surface.tree, surface.rows, near, np.inf, room(near))
-    others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[more, rng.integers(near > 1, max(near, 1), len(more))]
+    others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[
+        more, rng.integers(near > 1, max(near, 1), len(more))
+    ]
     between = surface.rows[more] + rng.uniform(0.1, 0.45, (len(more), 1)) * (surface.rows[others] - surface.rows[more])
     return np.concatenate([surface.rows, between]), np.concatenate([np.arange(count), more])
 
@@ -139,7 +141,7 @@ def _offer(
             lean2 += lean * lean
         lopsided = lean2 > (0.4 * count) ** 2 or count < 3 * dimension + 1 or dimension > 3
         for t in range(tries):
-            turn = (active[n] * 37 + t) % len(table)
+            turn = int(active[n] * 37 + t) % len(table)
             length = 1.02 + 0.2 * ((turn * 0.7548777) % 1)
             for a in range(sketch):
                 along = 0.0

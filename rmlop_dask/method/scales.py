@@ -13,6 +13,8 @@ PROBES = 128
 PROBE_NEIGHBORS = 1024
 NOISE_RADII = 5.5
 """A patch's radius is at least this many times the noise: a smaller one sees a ball, not a sheet."""
+SHORE_RADII = 3.2
+"""A ball of this many times the noise shows where a blurred border lies, if it holds enough rows."""
 
 _CLEAR_GAP = 3.7
 
@@ -25,12 +27,18 @@ class Scales(NamedTuple):
     radius: float  # the typical radius of the smallest patch: h1, Eq. 4
     manifold: bool  # whether neighbourhoods are flat at any scale
     adaptive: bool  # whether patches widen beyond `radius` where the data allow
+    stride: int = 1  # one row in so many is used
+    blurred: bool = False  # whether the noise is wider than the spacing of the rows
+
+    @property
+    def border_noise(self) -> float:
+        """How far noise scatters the surface's rows beyond its border. A blurred border has been trimmed."""
+        return 0.0 if self.blurred else self.noise
 
 
 def fewest_neighbors(dimension: int) -> int:
     """How many rows the smallest patch holds."""
-    from . import T
-    return math.ceil(2.6 * term_count(dimension)) if dimension > 1 else T.get('few',5)
+    return math.ceil(2.6 * term_count(dimension)) if dimension > 1 else 5
 
 
 def ball_volume(dimension: int) -> float:
@@ -38,24 +46,40 @@ def ball_volume(dimension: int) -> float:
     return math.pi ** (dimension / 2) / math.gamma(dimension / 2 + 1)
 
 
-def estimate_scales(around: np.ndarray, dimension: int | None, noise: float | None, given_radius: float | None) -> Scales:
+def estimate_scales(
+    around: np.ndarray, dimension: int | None, noise: float | None, given_radius: float | None
+) -> Scales:
     """Estimate what is not given. `around` is (probes, neighbours, sketch): offsets, nearest first."""
     found, manifold = _dimension(around)
     dimension = dimension or found
-    probes, most, sketch = around.shape
+    _, most, sketch = around.shape
     first = min(fewest_neighbors(dimension), most)
     patch, everyone = empty_patch(sketch, sketch, dimension, most), room(most)
     everyone.index[:most] = np.arange(most)
-    trials: list[tuple[float, float]] = []
+    trials: list[tuple[float, float, int]] = []
     for count in (first << level for level in range((most // first).bit_length())):
         misfit2, radius, filled = np.median(_probe_fits(around, count, patch, everyone), axis=0)
         level = math.sqrt(misfit2 / max(sketch - dimension, 1)) if noise is None else noise
         if filled > 0.04 or 2 * count > most // 4:  # a piece of one scan line says nothing of the sheet
-            trials.append((level, float(radius)))
+            trials.append((level, float(radius), count))
             if radius >= NOISE_RADII * level:
                 break
-    level, radius = min(trials, key=lambda trial: trial[0] / trial[1] if trial[1] else 0)
-    return Scales(dimension, float(level), given_radius or radius, manifold, given_radius is None)
+    level, radius, count = min(trials, key=lambda trial: trial[0] / trial[1] if trial[1] else 0)
+    blurred = manifold and dimension > 1 and count * (SHORE_RADII * level) ** dimension > 45 * radius**dimension
+    return Scales(dimension, float(level), given_radius or radius, manifold, given_radius is None, 1, bool(blurred))
+
+
+def is_drowned(scales: Scales, sketch: int) -> bool:
+    """Whether the rows may be so dense that a neighbourhood sees only their noise, and fewer would show more."""
+    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and scales.radius < 5 * scales.noise)
+
+
+def tails_off(around: np.ndarray) -> bool:
+    """Whether neighbourhoods thin out across their thinnest direction, as noise does and a solid plate does not."""
+    centred = around - around.mean(1, keepdims=True)
+    thinnest = np.linalg.eigh(centred.transpose(0, 2, 1) @ centred)[1][:, :, :1]
+    heights2 = (centred @ thinnest)[:, :, 0] ** 2
+    return bool(np.median((heights2**2).mean(1) / (heights2.mean(1) ** 2 + 1e-300)) > 2.45)  # uniform 1.8, normal 3
 
 
 def _dimension(around: np.ndarray) -> tuple[int, bool]:
@@ -73,9 +97,9 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
         # Scan lines are curves up close, and a little further out an even, flat sheet.
         for level in range(first + 1, len(counts)):
             wider = spectra[level]
-            if counts[level] <= min(128, most // 4) and dimension < sketch and wider[dimension] > 0.35:
-                if dimension + 1 < sketch and gaps[level, dimension] > 8:
-                    return dimension + 1, True
+            near = counts[level] <= min(128, most // 4)
+            if near and dimension + 1 < sketch and wider[dimension] > 0.35 and gaps[level, dimension] > 8:
+                return dimension + 1, True
         return dimension, True
     if gaps[0, :1].sum() > 3.2 and counts[0] == 6:  # a sparse, winding curve is straight over only a few rows
         return 1, True

@@ -70,7 +70,9 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (padded.reshape(-1, tile, rows.shape[1]) @ matrix).reshape(-1, matrix.shape[1])[: len(rows)]
 
 
-def fit_sketch(sample: np.ndarray, seed: int, size: int | None = None, rank: int | None = None, least: int = 0) -> Sketch:
+def fit_sketch(
+    sample: np.ndarray, seed: int, size: int | None = None, rank: int | None = None, least: int = 0
+) -> Sketch:
     """Choose the sketch from a sample of the rows.
 
     The paper's S is the range of PᵀG for a Gaussian G. Here P is centred first, the range is sharpened by

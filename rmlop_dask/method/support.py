@@ -6,12 +6,11 @@ import numpy as np
 
 from .jit import inner, kernel
 from .lanes import add_scaled, dot, scale
-from .patch import sizes, Patch, chart, empty_patch, gather
+from .patch import Patch, chart, empty_patch, gather, sizes
 from .scales import ball_volume
 from .surface import Surface
 from .tree import Found, query, room, search
 from .tree import nearest as nearest_to
-from . import T
 
 _MOST_NEIGHBORS = 400
 
@@ -33,7 +32,7 @@ def empty_ball(surface: Surface) -> float:
     # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
     some = slice(None, None, 1 + count // 256)
     steps = query(surface.tree, surface.rows[some].copy(), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
-    return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, T.get("reg",4)]))
+    return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, 4]))
 
 
 def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
@@ -41,7 +40,7 @@ def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: flo
     _, dimension, sketch = surface.frames.shape
     ball = empty_ball(surface)
     patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
-    return Footing(*_footing(surface, points, tested, noise, T.get('ins',.2) * spacing, T.get('z',.8), T.get('cc',3.5)**min(dimension,3), ball, patch, room(_MOST_NEIGHBORS)))
+    return Footing(*_footing(surface, points, tested, noise, 0.2 * spacing, ball, patch, room(_MOST_NEIGHBORS)))
 
 
 @kernel
@@ -51,7 +50,6 @@ def _footing(
     tested: np.ndarray,
     noise: float,
     margin: float,
-    z: float, cc: float,
     ball: float,
     patch: Patch,
     found: Found,
@@ -92,7 +90,7 @@ def _footing(
             crowd = 0
             for j in range(count):
                 crowd += patch.window[j] > ahead - 2 * noise / radius
-            overshoot = noise * min(max(z * np.log(crowd / cc), 0.0), 3.5)
+            overshoot = noise * min(max(0.8 * np.log(crowd / 3.5 ** min(dimension, 3)), 0.0), 3.5)
             inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (dimension == 1)
             # A part narrower than its insets closes up to its middle line.
             leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)

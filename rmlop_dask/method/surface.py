@@ -10,15 +10,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .first_fit import BEST, COVERED, MOST_NEIGHBORS, Ballot, core_share, empty_ballot, first_level, home_frames, tally, vote
+from .first_fit import (
+    BEST,
+    COVERED,
+    MOST_NEIGHBORS,
+    Ballot,
+    core_share,
+    empty_ballot,
+    first_level,
+    home_frames,
+    tally,
+    vote,
+)
 from .jit import kernel
-from .outliers import inliers, strays
-from .patch import sizes, tangents, Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window
+from .outliers import inliers, spilled, strays
+from .patch import Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window, sizes, tangents
 from .scales import Scales, ball_volume, fewest_neighbors
 from .tree import Found, Tree, build, query, restore, room, search
-from . import T
 
 _MOST_LEVELS = 9
+_PROMISING = 1.3  # a patch whose misfit is under this many times the expected one is tried wider
+_SPARSEST = 30  # rows more than so many times sparser than is typical back only their own surroundings
 
 
 class Surface(NamedTuple):
@@ -35,7 +47,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     """The surface that `rows` sample, and the row behind each of its points. `total` counts the whole cloud."""
     dimension, unit = scales.dimension, scales.radius
     patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), room(MOST_NEIGHBORS)
-    core = core_share(dimension) * T.get('core',1.)
+    core = core_share(dimension)
     tree, source = build(rows[:, :sketch])
     rows = rows.take(source, axis=0)
     ballot = empty_ballot(len(rows), patch)
@@ -43,20 +55,21 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
 
     kept = np.flatnonzero(inliers(ballot.sums, parts, scales, total))
     shifts, sums, home, place, rows, source = (a.take(kept, axis=0) for a in (*ballot[:4], rows, source))
-    state = _State(rows, shifts / sums[:, 1:2], *(sums[:, s] / sums[:, 1] for s in (2, 3, 4, 4)), np.ones(len(kept), bool))
+    noise2, variance, radius, spacing = (sums[:, s] / sums[:, 1] for s in (2, 3, 4, 4))
+    state = _State(rows, shifts / sums[:, 1:2], noise2, variance, radius, spacing, np.ones(len(kept), bool))
     rows += unit * state.first_shift.astype(float)
     wide = state.radius > 1.5
     ballot = Ballot(shifts, sums, home, place, ballot.quadrics)
     tree = restore(rows[:, :sketch], tree.nodes, kept)
 
-    growth = min(T.get('growth',1.65), 3 ** (1 / dimension))
+    growth = min(1.65, 3 ** (1 / dimension))
     # The window's integral over the unit ball turns its weight into a density.
     volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
     for level in range(_MOST_LEVELS):
         state.radius[:] *= growth
         shifts[:], sums[:], sums[:, BEST] = 0, 0, 0.1
-        usual = T.get('c0',.45) if level == 0 else T.get('c1',.65)
-        patches = _next_level(tree, state, unit, usual, T.get('go',1.3), core, patches, patch, found, ballot)
+        usual = 0.45 if level == 0 else 0.65
+        patches = _next_level(tree, state, unit, usual, core, patches, patch, found, ballot)
         _accept(state, ballot, unit * scales.adaptive, level == 0, growth**-dimension, volume, patch)
         tree = restore(rows[:, :sketch], tree.nodes)
         if not (scales.adaptive and state.growing.any()):
@@ -64,15 +77,24 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
 
     spacing = _steady(tree, rows[:, :sketch], state.spacing, dimension) * np.float32(unit)
     variance = state.variance.astype(float) * unit**2
-    arrays = [rows, home_frames(ballot, patch), spacing, variance, source]
+    surface = Surface(tree, rows, home_frames(ballot, patch), spacing, variance)
     littered = len(kept) < 0.995 * len(parts)
     if scales.manifold and len(rows) and (littered or dimension > 1):
-        doubted = np.flatnonzero(wide | (spacing > T.get('ds',1.4) * np.median(spacing[::8])) | (variance > (3 if littered else 6) * np.median(variance[::8])))
-        if len(lost := strays(Surface(tree, *arrays[:-1]), doubted, scales.noise, littered)):
-            kept = np.delete(np.arange(len(rows)), lost)
-            arrays = [values.take(kept, axis=0) for values in arrays]
-            tree = restore(arrays[0][:, :sketch], tree.nodes, kept)
-    return Surface(tree, *arrays[:-1]), arrays[-1]
+        rough = variance > (3 if littered else 6) * np.median(variance[::8])
+        doubted = np.flatnonzero(wide | rough | (spacing > 1.4 * np.median(spacing[::8])))
+        surface, source = _without(surface, source, strays(surface, doubted, scales.noise, littered))
+    if scales.blurred and len(source):
+        surface, source = _without(surface, source, spilled(surface, scales.noise))
+    return surface, source
+
+
+def _without(surface: Surface, source: np.ndarray, lost: np.ndarray) -> tuple[Surface, np.ndarray]:
+    if not len(lost):
+        return surface, source
+    kept = np.delete(np.arange(len(source)), lost)
+    rows, frames, spacing, variance = (np.take(values, kept, axis=0) for values in surface[1:])
+    tree = restore(rows[:, : frames.shape[2]], surface.tree.nodes, kept)
+    return Surface(tree, rows, frames, spacing, variance), source[kept]
 
 
 def _steady(tree: Tree, points: np.ndarray, spacing: np.ndarray, dimension: int) -> np.ndarray:
@@ -81,7 +103,7 @@ def _steady(tree: Tree, points: np.ndarray, spacing: np.ndarray, dimension: int)
         count = min(48, len(points))
         spacing = spacing[query(tree, points, count, np.inf, room(count))[0]].sum(1) / max(count, 1)
     typical = (ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension)
-    return np.minimum(spacing, np.float32(typical * max(T.get('cap',30) ** (1 / dimension), 2.5)))
+    return np.minimum(spacing, np.float32(typical * max(_SPARSEST ** (1 / dimension), 2.5)))
 
 
 class _State(NamedTuple):
@@ -102,7 +124,6 @@ def _next_level(
     state: _State,
     unit: float,
     usual: float,
-    go: float,
     core: float,
     number: int,
     patch: Patch,
@@ -151,7 +172,7 @@ def _next_level(
             regress(patch, padded, sketch, columns)
             vote(ballot, patch, found, count, number, belief * belief / np.sqrt(to_patch), belief * belief)
             number += 1
-        said[0], said[1], said[2] = 1.0, belief, belief > 0 and surprise < go and count < MOST_NEIGHBORS
+        said[0], said[1], said[2] = 1.0, belief, belief > 0 and surprise < _PROMISING and count < MOST_NEIGHBORS
         said[3], said[4] = min(misfit2 / (noise2 / total * to_patch + 1e-13), 8.0), total * to_patch ** (dimension / 2)
         tally(ballot, patch, found, count, said)
     return number

@@ -29,7 +29,7 @@ class Tree(NamedTuple):
 class Found(NamedTuple):
     """Room for one search: the points found, their squared distances, and the nodes still to visit."""
 
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
     distance2: np.ndarray
     pending: np.ndarray
     pending_distance2: np.ndarray
@@ -91,7 +91,7 @@ def _halve(points: np.ndarray, run: np.ndarray, spare: np.ndarray, keys: np.ndar
     for j in range(right):
         run[left + j] = spare[j]
     # Ties can leave one side all but empty. Any cut is correct, since boxes come from the points.
-    return min(max(np.int64(left), (size + 7) // 8), size - (size + 7) // 8)
+    return min(max(int(np.int64(left)), (size + 7) // 8), size - (size + 7) // 8)
 
 
 @kernel
@@ -119,7 +119,9 @@ def _split(points: np.ndarray, leaf: int, small: int) -> tuple[np.ndarray, np.nd
                 break
             for k in range(parts, largest, -1):
                 edges[k + 1] = edges[k]
-            edges[largest + 1] = edges[largest] + _halve(points, order[edges[largest] : edges[largest + 2]], spare, keys)
+            edges[largest + 1] = edges[largest] + _halve(
+                points, order[edges[largest] : edges[largest + 2]], spare, keys
+            )
             parts += 1
         nodes[node, 2], nodes[node, 3] = used, used + parts
         for k in range(parts):
@@ -182,7 +184,7 @@ def _bring_nearest(index: np.ndarray, distances: np.ndarray, first: int, stop: i
     """Swap the nearest entry from `first` to before `stop` into the place `to`, and return its squared distance."""
     best, least, place = np.uint64(first), np.inf, np.uint64(to)
     for i in range(np.uint64(first), np.uint64(stop)):
-        best = i if distances[i] < least else best
+        best = np.uint64(i) if distances[i] < least else best
         least = min(least, distances[i])
     index[best], index[place] = index[place], index[best]
     distances[best], distances[place] = distances[place], least

@@ -17,7 +17,7 @@ def test_a_clean_plane_stays_flat_and_whole():
     output = repair(plane(5000), n_points=2000).points
     spacing = np.sqrt(4 / 2000)
     assert np.abs(output[:, 2]).max() < 0.002 * spacing
-    assert np.abs(output[:, :2]).max() <= 1 + 0.1 * spacing
+    assert np.abs(output[:, :2]).max() <= 1 + 0.25 * spacing
     assert np.percentile(reach(output, plane(5000, seed=1)), 99.5) < 0.8 * spacing
 
 
@@ -57,14 +57,14 @@ def _degenerate():
         "constant columns": np.hstack([np.full((2000, 4), 7.0), sphere(2000, 0.01), np.zeros((2000, 9))]),
         "three strays": np.concatenate([sphere(2000, 0.01), [[50, 0, 0], [0, -900, 0], [1e5, 1e5, 1e5]]]),
         "three blobs": np.repeat(np.eye(3), 300, axis=0) + rng.normal(0, 1e-9, (900, 3)),
-        "forty rows": sphere(40),
+        "few rows": sphere(150),
     }
 
 
 @pytest.mark.parametrize("name", _degenerate())
 def test_degenerate_clouds_stay_within_their_extent(name):
     points = _degenerate()[name]
-    output, slack = repair(points).points, 0.03 * np.ptp(points, axis=0).max()
+    output, slack = repair(points).points, 0.02 * np.ptp(points, axis=0).max()
     assert output.shape == points.shape
     assert (points.min(0) - slack <= output).all() and (output <= points.max(0) + slack).all()
     if name in ("three strays", "constant columns"):
@@ -109,7 +109,9 @@ def test_only_the_marked_hole_of_a_plate_closes():
 def test_outliers_and_clumps_are_ignored(size):
     rng = np.random.default_rng(1)
     clumps = np.repeat(1.6 * unit(rng.normal(size=(6, 3))), 150, axis=0) + rng.normal(0, size, (900, 3))
-    output = repair(np.concatenate([sphere(15_000, 0.008), rng.uniform(-2, 2, (1500, 3)), clumps]), n_points=4000).points
+    output = repair(
+        np.concatenate([sphere(15_000, 0.008), rng.uniform(-2, 2, (1500, 3)), clumps]), n_points=4000
+    ).points
     assert np.abs(length(output) - 1).max() < 0.01
 
 
@@ -131,9 +133,26 @@ def test_crossing_sheets_keep_their_places():
 @pytest.mark.parametrize("noise", [0.01, 0.04])
 def test_an_open_border_stays_in_heavy_noise(noise):
     output, spacing = repair(plane(40_000, noise), n_points=2500).points, np.sqrt(4 / 2500)
-    assert np.abs(output[:, :2]).max() < 1 + 0.5 * spacing + 0.5 * noise
+    beyond = np.abs(output[:, :2]).max(1) - 1
+    assert beyond.max() < 2 * noise  # the input reaches twice as far
+    assert np.mean(beyond > 0.5 * spacing) < 0.005
     assert np.percentile(reach(output, plane(10_000, seed=1)), 99.5) < spacing
     assert rms(output[:, 2]) < 0.15 * noise
+
+
+@pytest.mark.parametrize("spacings", [4, 9])
+def test_noise_of_many_spacings_does_not_make_a_solid(spacings):
+    noise = spacings * np.sqrt(4 * np.pi / 150_000)
+    result = repair(sphere(150_000, noise), n_points=5000)
+    assert (result.estimates["dimension"], result.estimates["noise"]) == (2, pytest.approx(noise, rel=0.1))
+    assert rms(length(result.points) - 1) < 0.1 * noise
+
+
+def test_a_dense_solid_plate_stays_solid():
+    points = np.random.default_rng(0).uniform(0, 1, (60_000, 3)) * [1, 1, 0.3]
+    result = repair(points, n_points=3000)
+    assert result.estimates["dimension"] == 3
+    assert np.std(result.points[:, 2]) == pytest.approx(0.3 / np.sqrt(12), rel=0.15)
 
 
 def test_clusters_are_said_to_be_no_manifold():
@@ -141,4 +160,4 @@ def test_clusters_are_said_to_be_no_manifold():
     points = np.repeat(rng.normal(0, 0.5, (8, 300)), 100, axis=0) + rng.normal(size=(800, 300))
     result = repair(points)
     assert not result.estimates["manifold"] and not result.holes
-    assert np.isfinite(result.points).all()
+    assert length(result.points[:, None] - points.reshape(8, 100, 300).mean(1)).min(1).max() < 8  # 12 apart

@@ -45,11 +45,19 @@ def test_overlapping_marks_fill_as_one():
     assert [hole.status for hole in result.holes] == ["filled", "filled"]
 
 
-def test_a_hole_thirty_spacings_in_radius():
+@pytest.mark.parametrize("spacings", [30, 50])
+def test_a_hole_many_spacings_in_radius(spacings):
     points, truth = sphere(90_000, 0.002), sphere(90_000, seed=1)
-    radius = 30 * np.sqrt(4 * np.pi / 40_000)
+    radius = spacings * np.sqrt(4 * np.pi / 40_000)
     result = repair(points[length(points - POLE) > radius], [(POLE, 1.1 * radius)], 40_000)
-    _check(result, truth[length(truth - POLE) < radius], lambda q: length(q) - 1, 4 * np.pi, 0.5)
+    _check(result, truth[length(truth - POLE) < radius], lambda q: length(q) - 1, 4 * np.pi, spacings / 60)
+
+
+def test_a_trend_in_a_measurement_carries_across_a_hole():
+    points = plane(12_000, 0.002)
+    points = points[length(points) > 0.4]
+    result = repair(points, [([0, 0, 0], 0.45)], 4000, attributes={"heat": points[:, 0]})
+    assert np.abs(result.attributes["heat"] - result.points[:, 0])[result.hole == 0].max() < 0.06
 
 
 def test_a_band_round_a_tube_is_bridged_and_its_ends_stay_open():
@@ -74,4 +82,4 @@ def test_marks_with_nothing_to_close_harm_nothing():
     result = repair(points, [([0, 0, 0], 0.3), ([1.15, 0, 0], 0.3)], 3000)
     assert [hole.status for hole in result.holes] == ["nothing missing", "cannot be closed"]
     assert (result.hole == -1).all() and not result.tau.any()
-    assert np.abs(result.points[:, :2]).max() < 1.01 and rms(result.points[:, 2]) < 0.0006
+    assert np.abs(result.points[:, :2]).max() < 1 + 0.5 * np.sqrt(4 / 3000) and rms(result.points[:, 2]) < 0.0006

@@ -35,8 +35,9 @@ def _cloud(seed, spacings=0):
     rng = np.random.default_rng(seed)
     draw, dimension, volume, count, place = list(CLOUDS.values())[seed % len(CLOUDS)]
     points, spacing = draw(4 * count, seed), (volume / count) ** (1 / dimension)
-    # The density falls up to eightfold along x, and is about its mean at the hole.
-    share = rng.choice([1, 8]) ** (np.clip(points[:, 0], -1, 1) / 2 - 0.5)
+    # The density falls up to eightfold along x, and the hole is measured in the spacings round it.
+    shares = rng.choice([1, 8]) ** (np.clip(np.append(points[:, 0], place[0]), -1, 1) / 2 - 0.5)
+    share, spacing = shares[:-1], spacing * (shares.mean() / shares[-1]) ** (1 / dimension)
     points = points[rng.uniform(size=len(points)) < share][:count]
     radius = spacings * spacing * (2.5 if dimension == 1 else 1)
     points = points[length(points - place) >= radius]
