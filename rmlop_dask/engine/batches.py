@@ -6,7 +6,8 @@ import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import cloudpickle
@@ -97,7 +98,9 @@ def _slot(slots: int | None) -> Iterator[None]:
 
 
 _BLAS_LOCK = threading.Lock()
-_BLAS_USERS: list[Any] = []
+_BLAS_USERS: list[None] = []
+_BLAS_LIMIT = ExitStack()
+_BLAS_KEEPER = ThreadPoolExecutor(1, "rmlop-blas")  # threadpoolctl lets only the thread that set a limit lift it
 
 
 @functools.cache
@@ -112,10 +115,13 @@ def _blas() -> Any:
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread while any task runs: its bits change with its number of threads."""
     with _BLAS_LOCK:
-        _BLAS_USERS.append(None if _BLAS_USERS else _blas().limit(limits=1, user_api="blas"))
+        if not _BLAS_USERS:
+            _BLAS_KEEPER.submit(lambda: _BLAS_LIMIT.enter_context(_blas().limit(limits=1, user_api="blas"))).result()
+        _BLAS_USERS.append(None)
     try:
         yield
     finally:
         with _BLAS_LOCK:
-            if limit := _BLAS_USERS.pop():
-                limit.restore_original_limits()
+            _BLAS_USERS.pop()
+            if not _BLAS_USERS:
+                _BLAS_KEEPER.submit(_BLAS_LIMIT.close).result()

@@ -15,8 +15,8 @@ _CANDIDATES = 48
 def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
     """The chunks that a halo of P may draw on, with the distance to each one's box."""
     distances = box_distances(boxes, boxes[chunk])
-    count = max(_CANDIDATES, np.count_nonzero(distances == 0))
-    nearest = np.sort(np.argsort(distances, kind="stable")[:count])
+    count = max(_CANDIDATES, int(np.count_nonzero(distances == 0)))
+    nearest = np.sort(np.argpartition(distances, min(count, len(boxes)) - 1)[:count])
     return [(int(other), float(distances[other])) for other in nearest if other != chunk]
 
 

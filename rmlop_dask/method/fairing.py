@@ -76,11 +76,14 @@ def _plate(
     inside = sparse.csr_array(energy)[np.flatnonzero(free)]
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
-    # A ragged ring can throw the patch far into open air. A membrane stays within the ring's range.
+    return result
+
+
+def excess(points: np.ndarray, moved: np.ndarray, support: np.ndarray, spacing: float) -> float:
+    """The largest move of a patch, over what its depth makes plausible. A ragged ring can throw it into open air."""
     depth = closest(points[support == 1], points[support < 1])[1].max()
-    move = np.linalg.norm(result[free, : points.shape[1]] - points[free], axis=1).max()
-    wild = not move <= 2.5 * spacing + (0.5 if final else 1.3) * depth
-    return _membrane(points, values, support, dimension, spacing) if wild else result
+    move = np.linalg.norm(moved[:, : points.shape[1]] - points, axis=1).max()
+    return float(np.nan_to_num(move / (2.5 * spacing + 0.4 * depth), nan=np.inf))
 
 
 def _membrane(

@@ -1,14 +1,18 @@
 """The starting guess inside a hole: span its rim, then smooth and resample the patch in turn."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from .fairing import smoothest
+from .fairing import excess, smoothest
 from .holes import Ball, depths
 from .neighbors import closest, neighbors
 from .rims import Rim, facing, find_rim, loops
 from .sampling import evenly, packing, thin
+
+Span = tuple[np.ndarray, np.ndarray]
+"""The starts and the ends of some straight lines."""
 
 MOST_FILL = 100_000
 _MOST_ROUNDS = 8
@@ -69,18 +73,20 @@ def _surrounds(shore: np.ndarray, ball: Ball, dimension: int) -> bool:
 def _relax(
     patch: np.ndarray, known: np.ndarray, balls: Sequence[Ball], radius: float, dimension: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Smooth the patch, and resample it where that stretched it, until it rests."""
+    """Smooth the patch, and resample it where that stretched it, until it rests. If it will not, make it flat."""
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
-    bounds = [ball._replace(radius=1.5 * ball.radius) for ball in balls]
+    bounds, start = [ball._replace(radius=1.5 * ball.radius) for ball in balls], patch
     for turn in range(_MOST_ROUNDS):
         if not len(patch):
             break
         points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
-        smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)[: len(patch)]
-        move = np.linalg.norm(smooth - patch, axis=1).max()
-        patch = _apart(_between(smooth, known, dimension, rng), known, _CROWDED * radius)
+        smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)
+        moves, wild = (smooth - points)[: len(patch)], excess(points, smooth, support, spacing)
+        if wild > 0.5 and turn == _MOST_ROUNDS - 1 and not flat:
+            return _relax(start, known, [ball._replace(flat=True) for ball in balls], radius, dimension, rng)
+        patch = _apart(_between(patch + moves / max(wild, 1), known, dimension, rng), known, _CROWDED * radius)
         patch = patch[depths(patch, bounds)[0] < 1]
-        if turn and move < 0.7 * spacing:
+        if turn and np.linalg.norm(moves, axis=1).max() < 0.7 * spacing:
             break
     return patch[evenly(len(patch), round(len(patch) * _wanted_share(patch, known, dimension)))]
 
@@ -106,14 +112,15 @@ def _arcs(known: np.ndarray, ends: Rim, centers: np.ndarray, spacing: float) -> 
     return np.concatenate(arcs)
 
 
-def _spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list[Span]:
     """A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant."""
     pieces = [(piece, depths(piece.points, balls)[0] < 1) for piece in loops(rim, radius)]
     bays = [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in pieces if inside.any()]
-    return _spans([piece for piece, inside in pieces if inside.mean() > 0.9], dimension) or _spans(bays, dimension)
+    whole, flat = [piece for piece, inside in pieces if inside.mean() > 0.9], all(ball.flat for ball in balls)
+    return _spans(whole, dimension, not flat) or _spans(bays, dimension, False)
 
 
-def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _spans(pieces: list[Rim], dimension: int, domed: bool) -> list[Span]:
     """The two ends of straight lines from each piece of rim to whatever it faces.
 
     That is another piece, across a band cut round a tube or the moat round an island; or its own far side,
@@ -127,21 +134,34 @@ def _spans(pieces: list[Rim], dimension: int) -> list[tuple[np.ndarray, np.ndarr
             chords = _chords(piece)
             spans += [chords] * (len(chords[0]) > 0.6 * len(piece.points))
             score = score if len(chords[0]) <= 0.6 * len(piece.points) else 0.0
+        dome = domed and len(piece.points) > (20 if np.linalg.norm(piece.outward.mean(0)) > 0.55 else 80)
         for other in pieces:
             if other is not piece and 8 * len(other.points) > len(piece.points):
                 across = closest(other.points, piece.points)[0]
                 back = facing(Rim(other.points[across], other.outward[across]), piece.points)
                 mutual = np.minimum(facing(piece, other.points[across]), back).mean()
                 if mutual > 0.3 and mutual > score - 0.25:
-                    targets, score = other.points[across], mutual + 0.25
+                    targets, score, dome = other.points[across], mutual + 0.25, False
         if score < (0.3 if dimension < 3 else 0.15):
             continue
         ahead = facing(piece, targets) > -0.3
-        spans.append((piece.points[ahead], targets[ahead]))
+        starts, ends = piece.points[ahead], targets[ahead]
+        spans += _dome(starts, ends, piece.outward[ahead], score) if dome else [(starts, ends)]
     return spans
 
 
-def _chords(piece: Rim) -> tuple[np.ndarray, np.ndarray]:
+def _dome(starts: np.ndarray, center: np.ndarray, outward: np.ndarray, cosine: float) -> list[Span]:
+    """Bent lines to the top of the spherical cap that leaves a rim at its own slope.
+
+    A flat start would meet a steep rim in a crease, across which the repair term sees two sheets.
+    """
+    top = center + outward.mean(0) * np.linalg.norm(center - starts, axis=1).mean() / (1 + cosine)
+    control = starts + 0.55 * np.linalg.norm(top - starts, axis=1, keepdims=True) * outward
+    knees = [(1 - t) ** 2 * starts + 2 * t * (1 - t) * control + t * t * top for t in np.linspace(0, 1, 5)]
+    return list(itertools.pairwise(knees))
+
+
+def _chords(piece: Rim) -> Span:
     """Lines from the points of a rim to the first of its other points that lies straight ahead and faces back."""
     ends, backs = (values[:: 1 + len(values) // 1000] for values in piece)
     starts, ends_near = piece.points - ends[0], ends - ends[0]

@@ -157,7 +157,7 @@ def first_level(
             growth = 3 ** (attempt % 3 + (attempt == 3 and sparse))
             wanted = min(max(fewest * growth, 3 * count if attempt < 3 else 0), MOST_NEIGHBORS)
             count, padded, radius2 = _load(tree, rows, center, wanted, least2, guess2 * growth, patch, found)
-            filled = _filled(patch, noise2 / radius2)
+            filled = _filled(patch, min(noise2 / radius2, 0.04))
             if attempt == 0:
                 guess2, sparse = radius2, radius2 > (3.2 if dimension > 1 else 40.0) * max(scales.radius**2, least2)
                 lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)

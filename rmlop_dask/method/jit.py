@@ -1,10 +1,13 @@
 """numba's options, in one place. Every kernel is serial and releases the GIL: Dask is the only parallelism."""
 
 import contextlib
+import logging
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +23,22 @@ Special = tuple[int, ...]
 def special(common: bool) -> Special:
     """The marker under which `len(marker)`, and all that follows from it, is a constant to the compiler."""
     return (0,) * common
+
+
+class _Notice(event.Listener):
+    """Says, once in a process, why its run is slow."""
+
+    _unsaid = threading.Lock()
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith(__package__) and self._unsaid.acquire(False):
+            logging.getLogger(__name__).warning("Compiling kernels for this machine: up to a minute, and only once.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Function) -> Function:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .fairing import smoothest
+from .fairing import excess, smoothest
 from .laplacian import stencils
 from .lift import nearness_weights
 from .neighbors import closest
@@ -23,6 +23,8 @@ def mend(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The full rows at `points`, and the expected squared error of each, which grows into the hole."""
     mended = smoothest(points, rows, support, dimension, spacing, flat)
+    if not flat and excess(points, mended, support, spacing) > 1:
+        mended = smoothest(points, rows, support, dimension, spacing, True)
     backed = np.flatnonzero(support == 1)
     depth, ring = closest(points[backed], points)[1] / spacing, float(np.median(variance[backed]))
     # The ring's own error is averaged, and grows slowly. Detail that no quadric foresees in the ring grows fast.

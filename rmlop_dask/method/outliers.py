@@ -61,14 +61,18 @@ def spilled(surface: "Surface", noise: float) -> np.ndarray:
     limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
     found, scouts = room(MOST_NEIGHBORS), points[::8].copy()
     scouts = scouts[_leans(surface.tree, scouts, radius, found) > 0.6 * limit]
-    sparse = surface.spacing > 1.3 * np.median(surface.spacing[::8])
-    tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.6 * radius, found)[0][:, 0] >= 0))
-    return tested[_leans(surface.tree, points[tested], radius, found) > limit]
+    sparse = surface.spacing > 1.15 * np.median(surface.spacing[::8])
+    tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.7 * radius, found)[0][:, 0] >= 0))
+    lost = _leans(surface.tree, points[tested], radius, found) > limit
+    # The furthest rows have too few neighbours to tell, but for a wider ball.
+    rest = np.flatnonzero(~lost & sparse[tested])
+    lost[rest] = _leans(surface.tree, points[tested[rest]], 1.7 * radius, found) > 1.25 * limit
+    return tested[lost]
 
 
 @kernel
 def _leans(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.ndarray:
-    """How far the mean of the rows within `radius` lies from each point, in radii; or 1 if there are hardly any."""
+    """How far the mean of the rows within `radius` lies from each point, in radii; or 0 if chance explains it."""
     leans = np.empty(len(points))
     for i in range(len(points)):
         count, lean2 = search(tree, points[i], MOST_NEIGHBORS + 0 * i, radius * radius, found), 0.0
@@ -77,5 +81,5 @@ def _leans(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.nd
             for j in range(count):
                 total += tree.axes[a, found.index[j]] - points[i, a]
             lean2 += total * total
-        leans[i] = np.sqrt(lean2) / (count * radius) if count > 3 else 1.0
+        leans[i] = np.sqrt(lean2) / (count * radius) if lean2 > 3.5 * count * radius * radius else 0.0
     return leans

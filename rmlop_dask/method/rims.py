@@ -48,12 +48,15 @@ def loops(rim: Rim, radius: float) -> list[Rim]:
     """The connected pieces of a rim. The two sides of a narrow strip, back to back, are not joined."""
     if not len(rim.points):
         return []
-    index, distances = neighbors(rim.points, rim.points, 12, _LINK * radius)
+    index, distances = neighbors(rim.points, rim.points, 16, 2 * _LINK * radius)
     first, column = np.nonzero(index >= 0)
     second = index[first, column]
     towards = (rim.points[second] - rim.points[first]) / np.maximum(distances[first, column], 1e-300)[:, None]
     apart = ((rim.outward[second] - rim.outward[first]) * towards).sum(1)
-    labels = components(first[apart < 1.1], second[apart < 1.1], len(rim.points))
+    # Somewhere along a long rim a few points in a row show no gap. Beyond them it goes on, facing the same way.
+    alike = (rim.outward[second] * rim.outward[first]).sum(1) > 0.6
+    linked = (apart < 1.1) & (alike | (distances[first, column] < _LINK * radius))
+    labels = components(first[linked], second[linked], len(rim.points))
     pieces = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     return [Rim(rim.points[piece], rim.outward[piece]) for piece in pieces]
 

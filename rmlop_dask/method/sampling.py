@@ -153,7 +153,7 @@ def _offer(
                 distance2 = np.float32(0.0)
                 for a in range(sketch):
                     distance2 += (near[a, j] - step[a]) ** 2
-                crowd += distance2 < 1.0
+                crowd += int(distance2 < 1.0)
             if crowd == 0 and made - first < 2 * dimension:
                 for a in range(sketch):
                     near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]

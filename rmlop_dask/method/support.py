@@ -110,7 +110,7 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
     dimension, direction, along = sizes(patch)[0], patch.mean, patch.weighted
     for k in range(dimension):
         direction[k] = -dot(patch.basis[1 + k], patch.basis[0], padded)
-    best, middle = np.inf, 0.0
+    best, middle = np.float32(np.inf), 0.0
     for attempt in range(7):
         length2 = 1e-30
         for k in range(dimension):
@@ -137,4 +137,4 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
             return np.inf, 0.0
         for k in range(dimension):
             direction[k] -= 0.9 * 0.7**attempt * (patch.basis[1 + k, blocker] - along[blocker] * direction[k])
-    return best, middle
+    return float(best), middle
