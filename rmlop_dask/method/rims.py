@@ -52,10 +52,12 @@ def loops(rim: Rim, radius: float) -> list[Rim]:
     first, column = np.nonzero(index >= 0)
     second = index[first, column]
     towards = (rim.points[second] - rim.points[first]) / np.maximum(distances[first, column], 1e-300)[:, None]
-    apart = ((rim.outward[second] - rim.outward[first]) * towards).sum(1)
+    ahead, back = (rim.outward[first] * towards).sum(1), -(rim.outward[second] * towards).sum(1)
     # Somewhere along a long rim a few points in a row show no gap. Beyond them it goes on, facing the same way.
     alike = (rim.outward[second] * rim.outward[first]).sum(1) > 0.6
-    linked = (apart < 1.1) & (alike | (distances[first, column] < _LINK * radius))
+    beside, apart = np.minimum(ahead, back), distances[first, column] / radius
+    near = (apart < _LINK) & (ahead + back > -1.1) & ((beside > -0.55) | (apart < 1.8))
+    linked = near | (alike & (beside > -0.4))
     labels = components(first[linked], second[linked], len(rim.points))
     pieces = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     return [Rim(rim.points[piece], rim.outward[piece]) for piece in pieces]
