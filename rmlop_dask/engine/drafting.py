@@ -92,7 +92,7 @@ def start(
         if 0.96 * n_points <= backed * (1 + filled) <= 1.03 * slack * _MOST * n_points + 2:
             if isinstance(holes, Auto):
                 found, left = detect(runner, scratch, draft, scales, rows, holes.largest)
-                holes = balls = [Ball(i, gap.center, gap.radius, holes.flat) for i, gap in enumerate(found)]
+                holes = balls = [Ball(i, gap.center, gap.radius, holes.flat, gap.shore) for i, gap in enumerate(found)]
             fills = _fill(runner, scratch, draft, balls, seed)
             total = backed + sum(sum(fill.counts.values()) for fill in fills)
             if n_points <= total <= slack * _MOST * n_points + 2:

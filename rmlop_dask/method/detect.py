@@ -35,9 +35,12 @@ def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
         distances = np.linalg.norm(piece.points - center, axis=1)
         # By the divergence theorem, the mean depth towards the centre gives the volume enclosed, convex or not.
         depth = float(np.mean(facing(piece, center) * distances))
-        inward = piece.outward @ np.linalg.svd(piece.points - center, full_matrices=False)[2][:dimension].T
+        _, extents, axes = np.linalg.svd(piece.points - center, full_matrices=False)
+        inward = piece.outward @ axes[:dimension].T
+        # A rim that does not face its centre must wind within one plane: in a tree's crown they wind every way.
         level = float(np.linalg.norm(inward, axis=1).mean())
-        confidence = depth / distances.mean() if depth > 0.4 * distances.mean() else level * (level > 0.8)
+        plane = level > 0.8 and extents[dimension:].sum() < 0.2 * extents[:dimension].min()
+        confidence = depth / distances.mean() if depth > 0.4 * distances.mean() else level * plane
         closed = np.linalg.norm(inward.mean(0)) < 0.5  # the ways into a mere bay do not cancel
         if len(piece.points) > dimension and depth > 0.1 * distances.mean() and confidence and closed:
             size = max(float(distances.mean()) / radius - 0.6, 0) * packing(dimension)
