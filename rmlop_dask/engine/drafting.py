@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
 from ..io.scratch import Record, Scratch
 from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, share_of_part, survey_radius
 from ..method.fill import MOST_FILL, fill_hole, ring_width
@@ -81,12 +80,9 @@ def start(
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
-    radius = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
-    if not scales.manifold:
-        draft = make_draft(runner, scratch, "draft/0", len(sheets), scales, radius, seed, n_points / rows)
-        return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], [])
+    radius = first = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
     filled = missing / sum(volumes)
-    for attempt in range(_ROUNDS):
+    for attempt in range(_ROUNDS if scales.manifold else 0):
         draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)
         backed, slack = int(draft.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
         if 0.96 * n_points <= backed * (1 + filled) <= 1.03 * slack * _MOST * n_points + 2:
@@ -101,7 +97,9 @@ def start(
         scratch.drop(draft.name)
         wanted = (_AIM + 0.01 * attempt) * n_points + 0.5
         radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / dimension)
-    raise InputError(f"the shape has no room for {n_points:,} distinct points")
+    # The data show no manifold, or none with room for an even sample of this size.
+    draft = make_draft(runner, scratch, "draft/rows", len(sheets), scales, first, seed, n_points / rows)
+    return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], left)
 
 
 def make_draft(

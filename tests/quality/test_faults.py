@@ -13,6 +13,10 @@ def test_a_clean_sphere_does_not_shrink(n_points):
     assert rms(length(output) - 1) < 0.002 * np.sqrt(4 * np.pi / n_points)
 
 
+def test_a_sphere_of_few_rows_is_a_sphere():
+    assert np.abs(length(repair(sphere(150)).points) - 1).max() < 0.02
+
+
 def test_a_clean_plane_stays_flat_and_whole():
     output = repair(plane(5000), n_points=2000).points
     spacing = np.sqrt(4 / 2000)
@@ -57,7 +61,6 @@ def _degenerate():
         "constant columns": np.hstack([np.full((2000, 4), 7.0), sphere(2000, 0.01), np.zeros((2000, 9))]),
         "three strays": np.concatenate([sphere(2000, 0.01), [[50, 0, 0], [0, -900, 0], [1e5, 1e5, 1e5]]]),
         "three blobs": np.repeat(np.eye(3), 300, axis=0) + rng.normal(0, 1e-9, (900, 3)),
-        "few rows": sphere(150),
     }
 
 
@@ -130,7 +133,7 @@ def test_crossing_sheets_keep_their_places():
     assert not result.holes
 
 
-@pytest.mark.parametrize("noise", [0.01, 0.04])
+@pytest.mark.parametrize("noise", [0.02, 0.04])
 def test_an_open_border_stays_in_heavy_noise(noise):
     output, spacing = repair(plane(40_000, noise), n_points=2500).points, np.sqrt(4 / 2500)
     beyond = np.abs(output[:, :2]).max(1) - 1

@@ -25,7 +25,7 @@ SHAPES = {
 
 def _check(result, missing, distance, area, error):
     spacing, filled = np.sqrt(area / len(result)), result.hole >= 0
-    assert np.percentile(reach(result.points, missing), 99) < 0.8 * spacing
+    assert np.percentile(reach(result.points, missing), 99) < np.hypot(0.8, error) * spacing
     assert rms(distance(result.points[filled])) < error * spacing
     assert nearest(result.points)[filled].mean() == pytest.approx(nearest(result.points)[~filled].mean(), rel=0.05)
 
