@@ -72,7 +72,7 @@ def repair(
         neighbors: "exact", "approximate" (pynndescent), or "auto".
         scratch: A folder for scratch data that all workers see; by default they lie beside `store`.
         force: Replace an existing result at `store`, or an unfinished run of another job.
-        load: When `store` is a file, whether the returned result holds the arrays too, or only the summary.
+        load: With `store`, whether the returned result holds the arrays too, or only the summary.
         progress: Whether to show a bar (by default, on a terminal or in a notebook), or a function to tell.
         callback: Called with each `Step`. If it returns true the steps end, and the run goes on to its result.
         **options: Any other field of `Settings`, and how to read the input: `columns`, `classes`,
@@ -110,13 +110,15 @@ def solve(
                 output.complete()
                 return open_result(output.path, places.secrets)
         else:
-            records = stack.enter_context(passing_scratch(runner, place, inputs))
+            records = stack.enter_context(
+                passing_scratch(runner, place, inputs, max(source.rows, settings.n_points or 0))
+            )
             columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
         summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
 
         if output and output.is_zarr and isinstance(columns, ZarrColumns):
             output.publish(columns, summary, model)
-            return open_result(output.path, places.secrets)
+            return open_result(output.path, places.secrets) if load else Result({}, summary, model)
         if output:
             output.save(columns.arrays, summary, model)
         arrays = {name: values[:] for name, values in columns.arrays.items() if load or not output}
@@ -148,7 +150,11 @@ def find_holes(
     """
     source, settings = _prepare(points, rng, options)
     inputs, place = _folders(source, Places(None, scratch, options.get("storage_options"), named=_is_named(points)))
-    with tidy(place), progress_bar(progress) as bar, passing_scratch(runner := Runner(bar), place, inputs) as records:
+    with (
+        tidy(place),
+        progress_bar(progress) as bar,
+        passing_scratch(runner := Runner(bar), place, inputs, source.rows) as records,
+    ):
         found, left = coordinator.find(runner, records, source, settings)
     return HoleList(found + left if left_open else found)
 

@@ -43,7 +43,7 @@ class Result:
     def points(self) -> Any:
         """The output points."""
         if not self.arrays:
-            raise InputError("this result holds only its summary: repair with load=True, or store it as zarr")
+            raise InputError("this result holds only its summary: repair with load=True")
         return self.arrays["points"]
 
     @property

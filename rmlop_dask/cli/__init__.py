@@ -1,5 +1,7 @@
 """The `rmlop` command. Its modules import the library only inside commands, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -23,6 +25,9 @@ def rmlop() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. An error that users can mend is one line on stderr, and exit status 1."""
+    # Importing numba and Dask makes a million lasting objects. Searching them for garbage is a fifth of a small job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         rmlop(arguments, "rmlop")
     except (RmlopError, OSError) as error:

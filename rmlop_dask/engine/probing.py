@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ..io.table import Source, Table
 from .runner import Runner
@@ -44,6 +43,8 @@ def reach(runner: Runner, source: Source, probes: np.ndarray, known: np.ndarray)
 def two_nearest(points: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """The distances from each probe to its two nearest `points`; infinite where there are too few."""
     if points.shape[1] <= _TREE_COLUMNS or len(points) < 3:
+        from scipy.spatial import KDTree  # slow to import, and no repair needs it
+
         return KDTree(points, balanced_tree=False).query(probes, 2)[0]
     middle = points.mean(0)
     points, probes = points - middle, probes - middle

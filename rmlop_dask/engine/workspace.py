@@ -20,6 +20,8 @@ from ..io.work import run_name
 from .runner import Runner
 from .survey import is_unchanged
 
+_ROWS_IN_MEMORY = 1_200_000  # scratch data take seven times the memory of a cloud in R^3
+
 
 @contextmanager
 def tidy(place: Folder | None) -> Iterator[None]:
@@ -35,9 +37,9 @@ def tidy(place: Folder | None) -> Iterator[None]:
 
 
 @contextmanager
-def passing_scratch(runner: Runner, place: Folder | None, inputs: Sequence[Folder]) -> Iterator[Scratch]:
+def passing_scratch(runner: Runner, place: Folder | None, inputs: Sequence[Folder], rows: int) -> Iterator[Scratch]:
     """Scratch data that end with the run: in `place`, or else in memory or a temporary folder."""
-    if place is None and runner.shares_memory:
+    if place is None and runner.shares_memory and rows <= _ROWS_IN_MEMORY:
         yield Scratch()
         return
     if place is None and not runner.is_local:
