@@ -42,6 +42,8 @@ def fill_hole(
             small = ball.radius < 2.5 * spacing
             if len(shore) > dimension and (small or (not spans and surrounds(shore, ball, dimension))):
                 spans.append((shore, np.broadcast_to(0.25 * shore.mean(0) + 0.75 * ball.center, shore.shape)))
+        if sum(np.linalg.norm(ends - starts, axis=1).sum() for starts, ends in spans) > 10 * MOST_FILL * spacing:
+            return known[:0], ["too large"] * len(balls)
         lines = np.concatenate([known[:0], *(along(*span, 0.5 * radius) for span in spans)])
         patch = _apart(lines, known, (0.7 if tiny else _CROWDED) * radius)
         patch = patch[depths(patch, balls)[0] < 1] if tiny else patch
