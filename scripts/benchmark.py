@@ -14,6 +14,7 @@ from pathlib import Path
 import benchmark_costs as costs
 import click
 from benchmark_features import features, files, stages
+from benchmark_limits import limits
 from benchmark_peers import peers
 from benchmark_search import search
 from benchmark_startup import first_run, small_jobs
@@ -23,7 +24,7 @@ from tables import print_table
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
-        *(features, files, stages, peers, search, small_jobs, first_run),
+        *(features, files, stages, limits, peers, search, small_jobs, first_run),
         *(costs.growth, costs.ambient, costs.hard_cases, costs.memory, costs.cores, costs.workers),
     )
 }

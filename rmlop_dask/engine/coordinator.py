@@ -160,8 +160,9 @@ def _in_sketch(length: float | None, sketch: Sketch) -> float | None:
 
 
 def _as_holes(gaps: list[Gap], sketch: Sketch, fill: Fill, status: str) -> list[Hole]:
+    centers = (sketch.decode(np.append(gap.center, gap.rest)[None])[0] for gap in gaps)
     return [
-        Hole(sketch.decode(g.center[None])[0], g.radius * sketch.unit, fill, None, g.confidence, status) for g in gaps
+        Hole(c, g.radius * sketch.unit, fill, None, g.confidence, status) for c, g in zip(centers, gaps, strict=True)
     ]
 
 

@@ -142,8 +142,10 @@ def detect(
     found: list[Gap] = []
     left: list[Gap] = []
     for number, gap in enumerate(gaps):
-        if (share := shares.get(number, 1.0)) is not None:
-            (found if (share <= LARGEST_SHARE if largest is None else gap.radius <= largest) else left).append(gap)
+        share, rest = shares.get(number, (1.0, gap.rest))
+        if share is not None:
+            small = share <= LARGEST_SHARE if largest is None else gap.radius <= largest
+            (found if small else left).append(gap._replace(rest=rest))
     return found, left
 
 
@@ -196,7 +198,9 @@ def _sample(
     points, nearest = follow(surface, copies, seed) if copies else sample(surface, radius, noise, seed)
     own = np.flatnonzero(scratch.get(f"surface/{chunk}")["own"][nearest])
     own = own[np.argsort(nearest[own], kind="stable")]
-    record = take({"frames": surface.frames, "spacing": surface.spacing}, nearest[own]) | take({"points": points}, own)
+    record = take({"frames": surface.frames, "spacing": surface.spacing}, nearest[own]) | take(
+        {"points": points, "source": nearest}, own
+    )
     scratch.put(f"{name}/{chunk}", record)
     return len(own), bounds(record["points"])
 
@@ -229,16 +233,19 @@ def _gaps(scratch: Scratch, name: str, chunks: int, radius: float, dimension: in
 
 def _share(
     scratch: Scratch, name: str, radius: float, scales: Scales, rows: int, gap: Gap, chunks: list[int]
-) -> float | None:
-    """The gap's share of its part of the cloud, or None if it is no real gap."""
+) -> tuple[float | None, np.ndarray]:
+    """The gap's share of its part of the cloud, or None if it is no real gap; and its centre beyond the sketch."""
     near, spacing = (
         collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))]),
         radius / packing(scales.dimension),
     )
     ring = near_box(near["points"], gap.center[None], 2.5 * gap.radius)
     if not is_real(gap, spacing, near["spacing"][ring], scales, rows):
-        return None
-    return share_of_part(gap, near["points"], radius, scales.dimension)
+        return None, gap.rest
+    shore = take(near, near_box(near["points"], gap.center[None], gap.radius))
+    rows = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
+    rest = np.concatenate([scratch.get(f"carried/{chunk}")["rest"][some] for chunk, some in rows.items()]).mean(0)
+    return share_of_part(gap, near["points"], radius, scales.dimension), rest
 
 
 def _fill_group(

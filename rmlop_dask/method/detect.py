@@ -21,6 +21,7 @@ class Gap(NamedTuple):
     confidence: float
     missing: float  # about how many points would fill it
     shore: np.ndarray
+    rest: np.ndarray = np.zeros(0)  # the centre's columns beyond the sketch, once they are known
 
 
 def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:

@@ -23,6 +23,9 @@ def mend(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The full rows at `points`, and the expected squared error of each, which grows into the hole."""
     mended = smoothest(points, rows, support, dimension, spacing, flat)
+    if dimension == 1 and not flat and excess(points, mended, support, spacing) > 0.25:
+        # Carrying a tight bend across would stretch the arc far beyond the cubic that its points were counted for.
+        mended = smoothest(points, rows, support, dimension, spacing, flat, final=False)
     if not flat and excess(points, mended, support, spacing) > 1:
         mended = smoothest(points, rows, support, dimension, spacing, True)
     backed = np.flatnonzero(support == 1)

@@ -58,6 +58,10 @@ def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.nd
     tested = tested.copy()
     tested[near] = True
     foot = footing(surface, points, tested, layout.noise, layout.spacing)
+    if surface.frames.shape[1] == 1:  # a curve's ends may point past each other: in its gap, only near rows count
+        rows = foot.nearest[near]
+        beyond = np.linalg.norm(points[near] - surface.rows[rows], axis=1) - 0.5 * surface.spacing[rows]
+        foot.leeway[near] = np.where(distance < beyond, np.minimum(foot.leeway[near], -beyond), foot.leeway[near])
     support = np.ones(len(points), np.float32)
     freed = (distance < 1.6 * radius) | (distance < -foot.leeway[near])
     near, seed, distance = near[freed], seed[freed], distance[freed]

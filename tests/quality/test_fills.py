@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from truth import length, nearest, plane, reach, rms, sphere, tube
+from scipy.spatial import KDTree
+from truth import length, nearest, parts, plane, reach, rms, sphere, tube
 
 from rmlop_dask import repair
 
@@ -83,3 +84,23 @@ def test_marks_with_nothing_to_close_harm_nothing():
     assert [hole.status for hole in result.holes] == ["nothing missing", "cannot be closed"]
     assert (result.hole == -1).all() and not result.tau.any()
     assert np.abs(result.points[:, :2]).max() < 1 + 0.5 * np.sqrt(4 / 3000) and rms(result.points[:, 2]) < 0.0006
+
+
+def _views(angles, number):
+    """Pictures of a spot that goes round a ring of 120 pixels, in one of three rings."""
+    rows = np.zeros((len(angles), 3, 120))
+    rows[:, number] = np.exp(6 * (np.cos(np.linspace(0, 2 * np.pi, 120, endpoint=False) - angles[:, None]) - 1))
+    return rows.reshape(len(angles), -1)
+
+
+def test_sparse_winding_loops_stay_apart_and_a_marked_arc_is_bridged():
+    angles = np.linspace(0, 2 * np.pi, 72, endpoint=False)
+    loops = [_views(angles, number) for number in range(3)]
+    step, cut = length(loops[0][0] - loops[0][1]), loops[0][20:26]
+    points = np.delete(np.concatenate(loops), range(20, 26), axis=0)
+    result = repair(points, [(cut.mean(0), 1.15 * length(cut - cut.mean(0)).max())])
+    labels = parts(result.points, 1.6 * step)
+    assert result.estimates["dimension"] == 1 and len(set(labels)) == 3
+    assert np.sort(KDTree(result.points).query(result.points, 3)[0])[:, 2].max() < 1.6 * step  # no curve ends
+    assert reach(result.points, cut).max() < 1.3 * step  # without the fill, 3.2
+    assert reach(result.points, np.concatenate(loops[1:])).max() < 0.6 * step

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from truth import length, plane, reach, sphere, tube
 
-from rmlop_dask import find_holes, repair
+from rmlop_dask import datasets, find_holes, repair
 
 
 def _ring(count, seed):
@@ -76,3 +76,10 @@ def test_given_holes_turn_finding_off():
     points = points[length(points - [0, 0, 1]) > 0.3]
     assert reach(repair(points, []).points, [0, 0, 1]) > 0.27
     assert reach(repair(points, find_holes(points)).points, [0, 0, 1]) < 0.04
+
+
+def test_a_found_centre_is_right_in_every_column():
+    cloud = datasets.curled_torus(12_000, noise=0.002)
+    centers = np.array([hole.center for hole in find_holes(cloud.points, sketch_size=6)])
+    assert len(centers) == 2
+    assert all(reach(centers, center) < radius for center, radius in cloud.holes)
