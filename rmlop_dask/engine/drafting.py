@@ -243,8 +243,8 @@ def _share(
     if not is_real(gap, spacing, near["spacing"][ring], scales, rows):
         return None, gap.rest
     shore = take(near, near_box(near["points"], gap.center[None], gap.radius))
-    rows = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
-    rest = np.concatenate([scratch.get(f"carried/{chunk}")["rest"][some] for chunk, some in rows.items()]).mean(0)
+    held = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
+    rest = np.concatenate([scratch.get(f"carried/{chunk}")["rest"][some] for chunk, some in held.items()]).mean(0)
     return share_of_part(gap, near["points"], radius, scales.dimension), rest
 
 
