@@ -53,7 +53,8 @@ def test_its_halos_hold_99_percent_of_the_exact_ones(threaded):
 
 
 def test_its_halos_of_q_hold_99_percent_of_the_points_in_reach(watched):
-    first = watched(CLOUD.points, neighbors="approximate", max_steps=0, **OPTIONS)[2][0]
+    more_chunks = OPTIONS | {"chunk_size": OPTIONS["chunk_size"] // 2}
+    first = watched(CLOUD.points, neighbors="approximate", max_steps=0, **more_chunks)[2][0]
     wanted = held = 0
     for call in first.calls:
         own = call.points[: len(call.gradient)]
