@@ -82,6 +82,7 @@ def start(
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
     radius = first = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
     filled = missing / sum(volumes)
+    tried: list[tuple[float, int]] = []
     for attempt in range(_ROUNDS if scales.manifold else 0):
         draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)
         backed, slack = int(draft.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
@@ -96,7 +97,8 @@ def start(
             filled = total / backed - 1
         scratch.drop(draft.name)
         wanted = (_AIM + 0.01 * attempt) * n_points + 0.5
-        radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / dimension)
+        tried.append((radius, backed))
+        radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / _growth(tried, dimension))
     # The data show no manifold, or none with room for an even sample of this size.
     draft = make_draft(runner, scratch, "draft/rows", len(sheets), scales, first, seed, n_points / rows)
     return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], left)
@@ -167,6 +169,14 @@ def collect(scratch: Scratch, folder: str, chunks: Sequence[int], balls: Sequenc
         rows = in_balls(record["points"], balls)
         parts.append(take(record, rows) | {"chunk": np.full(len(rows), chunk), "row": rows})
     return join(parts)
+
+
+def _growth(tried: list[tuple[float, int]], dimension: int) -> float:
+    """The power of 1 / radius that a draft's count grows by. It is under the dimension where much is border."""
+    radii, counts = np.log(np.maximum(tried[-2:], 1e-300)).T
+    if abs(change := radii[0] - radii[-1]) * dimension < 0.2:  # chance would decide the slope
+        return _growth(tried[:-1], dimension) if len(tried) > 2 else dimension
+    return float(np.clip((counts[-1] - counts[0]) / change, 0.5 * dimension, dimension))
 
 
 def _fill(runner: Runner, scratch: Scratch, draft: Draft, balls: list[Ball], seed: int) -> list[Fill]:

@@ -47,17 +47,17 @@ def find_scales(
     items = [(chunk, candidates(boxes, chunk)) for chunk in probed]
     lengths = [value and value / sketch.unit for value in (settings.noise, settings.attraction_radius)]
 
-    def estimate(stride: int) -> tuple[Scales, bool]:
+    def estimate(stride: int) -> Scales:
         folder = f"probes/{stride}"
         runner.map("scales", partial(_probe, scratch, folder, sketch.size, count, PROBES // len(probed), stride), items)
-        return runner.call("scales", _estimate, scratch, folder, probed, settings.dimension, *lengths)
+        return runner.call("scales", _estimate, scratch, folder, probed, stride, settings.dimension, *lengths)
 
-    scales = estimate(1)[0]
+    scales = estimate(1)
     for stride in _STRIDES:
         if is_drowned(scales, sketch.size) and total >= 2 * PROBE_NEIGHBORS * stride:
-            coarse, noisy = estimate(stride)
-            if noisy and coarse.manifold and coarse.dimension <= min(scales.dimension, sketch.size - 1):
-                scales = coarse._replace(stride=stride)
+            coarse = estimate(stride)
+            if coarse.manifold and coarse.dimension <= min(scales.dimension, sketch.size - 1):
+                scales = coarse
     scratch.drop("probes")
     if total < (needed := fewest_neighbors(scales.dimension)):
         raise InputError(f"too few points: {needed} are needed in {scales.dimension} dimensions, and there are {total}")
@@ -121,12 +121,14 @@ def _probe(
 
 
 def _estimate(
-    scratch: Scratch, folder: str, probed: list[int], dimension: int | None, *lengths: float | None
-) -> tuple[Scales, bool]:
+    scratch: Scratch, folder: str, probed: list[int], stride: int, dimension: int | None, *lengths: float | None
+) -> Scales:
+    """The scales at a stride. A sheet that only thinned rows show must be blurred by noise, and not a solid plate."""
     parts = [scratch.get(f"{folder}/{chunk}")["around"] for chunk in probed]
     count = sorted(part.shape[1] for part in parts)[len(parts) // 2]
     around = np.concatenate([part[:, :count] for part in parts if part.shape[1] >= count])
-    return estimate_scales(around, dimension, *lengths), tails_off(around[::4])
+    scales = estimate_scales(around, dimension, *lengths)
+    return scales._replace(stride=stride, manifold=scales.manifold and (stride == 1 or tails_off(around[::4])))
 
 
 def _fit(

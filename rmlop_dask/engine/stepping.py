@@ -108,7 +108,9 @@ def descend(
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        stale, renewal = renewal, number if moved > _STALE_MOVE or number - renewal >= _STALE_STEPS else renewal
+        # A renewal disturbs the forces, so each leaves them longer to settle.
+        due = moved > _STALE_MOVE or number - renewal >= max(_STALE_STEPS, 2 * renewal - _STALE_STEPS)
+        stale, renewal = renewal, number if due else renewal
         pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))

@@ -13,6 +13,7 @@ _LARGEST_BAND = 4e7  # entries of a banded factor
 _MOST_FREE = 3000
 _SHORE_SAMPLE = 300
 _ACROSS = 0.05  # the stiffness across a crease, as a share of that along it
+_HESSIAN = np.array([[0, 1], [1, 2]])  # the places of its entries in `Stencils.second`
 
 
 def smoothest(
@@ -39,7 +40,7 @@ def smoothest(
     wider = spacing * (2 * len(free) / _MOST_FREE) ** (1 / dimension)
     coarse = thin(points, packing(dimension) * wider)
     solved = _plate(points[coarse], values[coarse], support[coarse], dimension, wider, final)
-    frames = stencils(points[coarse], np.arange(len(coarse)), dimension, wider).frames
+    frames = stencils(points[coarse], np.arange(len(coarse)), dimension, wider, surplus=False).frames
     tree, order = build(points[coarse])
     result, frames = values.copy(), frames[closest(points[coarse], points[free])[0]]
     result[free] = interpolate(tree, np.hstack([points[coarse], solved])[order], points[free], frames).rows[:, sketch:]
@@ -60,20 +61,22 @@ def _plate(
     rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
     local = stencils(points, rows, dimension, spacing)
     ring = support[rows] == 1
-    plain = local.matrix(np.einsum("ikkj->ij", local.second), len(points))
+    plain = local.matrix(local.laplace, len(points))
     operator, stiffness, bend2 = plain, 0.0, 0.0
     if dimension == 2 and ring.any():
         grain = _grain(local, points, rows, ring, spacing)
-        operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second), len(points))
+        operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second[:, _HESSIAN]), len(points))
     surplus = local.matrix(local.surplus, len(points))[np.flatnonzero(~ring)]
-    energy = operator.T @ operator + 3.0 * (surplus.T @ surplus)
+    weighed = operator
     if dimension < 4 and ring.any() and final:
         links = _links(local, rows, len(points))
         curvature = plain @ ((points - points[rows[0]]) / spacing)
         stiffness, bend2 = _stiffness(curvature, links, ring), np.mean((curvature[ring] ** 2).sum(1))
-        energy += stiffness * (operator.T @ ((sparse.diags_array(links.sum(1)) - links) @ operator))
+        weighed = (sparse.diags_array(1 + stiffness * links.sum(1)) - stiffness * links) @ operator
     pull = support[free] ** 2 * (3 + 3.5 * stiffness * bend2 if dimension > 1 else 0.1) + 1e-12
-    inside = sparse.csr_array(energy)[np.flatnonzero(free)]
+    # The free points' rows of the energy's matrix.
+    left, right = (sparse.vstack(terms, "csr") for terms in ([operator, surplus], [weighed, 3.0 * surplus]))
+    inside = left.T.tocsr()[np.flatnonzero(free)] @ right
     result = values.copy()
     result[free] -= _solve(inside[:, free] + sparse.diags_array(pull), inside @ (values - values[rows[0]]))
     return result
@@ -98,7 +101,7 @@ def _membrane(
     pull = sparse.diags_array(30 * support[free] ** 2 + 1e-9)
     result = values.copy()
     result[free] -= _solve(energy[:, free] + pull, energy @ (values - values[free[0]]))
-    frames = stencils(np.ascontiguousarray(result[:, :sketch]), free, dimension, spacing).frames
+    frames = stencils(np.ascontiguousarray(result[:, :sketch]), free, dimension, spacing, surplus=False).frames
     along = np.einsum("ikx,ix->ik", frames, points[free] - result[free, :sketch])
     result[free, :sketch] += np.einsum("ik,ikx->ix", along, frames)
     return result
@@ -120,8 +123,7 @@ def _grain(local: Stencils, points: np.ndarray, rows: np.ndarray, ring: np.ndarr
     """For each row, a metric on its frame that is large in the direction along which the nearby ring is straight."""
     shore = np.flatnonzero(ring)[:: 1 + ring.sum() // _SHORE_SAMPLE]
     offsets = points[local.index[shore]] - points[rows[shore], None]
-    bends = local.second[shore].reshape(len(shore), 4, -1) @ offsets
-    bends = bends.reshape(len(shore), 2, -1)
+    bends = (local.second[shore] @ offsets)[:, _HESSIAN].reshape(len(shore), 2, -1)
     frames = local.frames[shore].astype(float)
     tensors = frames.transpose(0, 2, 1) @ (bends @ bends.transpose(0, 2, 1)) @ frames
     here = (points[rows] - points[rows[0]]) / spacing

@@ -65,6 +65,33 @@ def dot(_: Any, left: Any, right: Any, count: Any) -> Any:
 
 
 @intrinsic
+def peak(_: Any, row: Any, count: Any) -> Any:
+    """The place of a largest element, or 0 if there is none."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        numbers = ir.VectorType(_INDEX, LANES)
+        starts = _VECTOR([float("-inf")] * LANES), numbers(None), numbers(list(range(LANES)))
+        best, where, here = (cgutils.alloca_once_value(builder, start) for start in starts)
+
+        def challenge(elements: Any, places: Any) -> None:
+            higher = builder.fcmp_ordered(">", elements, builder.load(best))
+            for held, new in ((best, elements), (where, places)):
+                builder.store(builder.select(higher, new, builder.load(held)), held)
+
+        def body(a: Any) -> None:
+            challenge(_load(builder, a), builder.load(here))
+            builder.store(builder.add(builder.load(here), numbers([LANES] * LANES)), here)
+
+        _each(context, builder, signature.args[:1], values[:1], values[1], body)
+        for shift in (4, 2, 1):
+            others = [lane ^ shift for lane in range(LANES)]
+            challenge(*(_shuffled(builder, builder.load(held), others) for held in (best, where)))
+        return builder.extract_element(builder.load(where), _INDEX(0))
+
+    return types.uint32(row, types.intp), emit
+
+
+@intrinsic
 def add_scaled(_: Any, target: Any, row: Any, factor: Any, count: Any) -> Any:
     """target += row * factor."""
 

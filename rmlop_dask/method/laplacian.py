@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .jit import inner, kernel
+from .lanes import add_scaled, scale
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
 from .tree import Found, Tree, build, nearest, room
 
@@ -14,9 +15,14 @@ class Stencils(NamedTuple):
     """A quadric through the neighbours of each of some points, as weights on those neighbours."""
 
     index: np.ndarray  # type: ignore[assignment]  # (rows, neighbours)
-    second: np.ndarray  # (rows, dimension, dimension, neighbours): the second derivatives, times spacing²
+    second: np.ndarray  # (rows, 3 or 1, neighbours), times spacing²: a surface's f_uu, f_uv, f_vv, or else Δf alone
     surplus: np.ndarray  # (rows, neighbours): the quadric through the others, less the point itself
     frames: np.ndarray
+
+    @property
+    def laplace(self) -> np.ndarray:
+        """The weights of the Laplacian, times spacing²."""
+        return self.second[:, ::2].sum(1)
 
     def matrix(self, weights: np.ndarray, points: int) -> sparse.csr_array:
         """`weights`, one for each neighbour, as an operator on all points."""
@@ -29,12 +35,13 @@ def stencil_size(dimension: int) -> int:
     return 2 * term_count(dimension) + 1 if dimension > 1 else 5
 
 
-def stencils(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> Stencils:
-    """The stencils of some `rows` of `points`."""
+def stencils(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float, surplus: bool = True) -> Stencils:
+    """The stencils of some `rows` of `points`. Their `surplus` takes a second fit, and may be left out."""
     tree, order = build(points)
     count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
-    patch = empty_patch(sketch, sketch, dimension, count)
-    index, *rest = _stencils(tree, points.take(order, axis=0), points[rows], count, spacing, patch, room(count))
+    patch, mixes = empty_patch(sketch, sketch, dimension, count), _derivatives(dimension)
+    sample = tree, points.take(order, axis=0), points[rows]
+    index, *rest = _stencils(*sample, count, spacing, mixes, surplus or not mixes.any(), patch, room(count))
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
@@ -46,8 +53,8 @@ def laplacian(
     The paper's Gaussian weights do not reproduce linear functions, so their minimiser is uneven and flat.
     These are the Laplacian of a local quadric, and exact on quadratic functions of the tangent coordinates.
     """
-    local = stencils(points, rows, dimension, spacing)
-    return local.matrix(np.einsum("ikkj->ij", local.second), len(points)), local.frames
+    local = stencils(points, rows, dimension, spacing, surplus=False)
+    return local.matrix(local.laplace, len(points)), local.frames
 
 
 def reached(index: np.ndarray) -> np.ndarray:
@@ -55,30 +62,43 @@ def reached(index: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(index.ravel()))
 
 
+def _derivatives(dimension: int) -> np.ndarray:
+    """The rows of `Stencils.second`, as sums of a quadric's coefficients. A plane has none of these."""
+    first, second = np.tril_indices(dimension)
+    mixes = np.diag([2.0, 1.0, 2.0]) if dimension == 2 else 2.0 * (first == second)[None]
+    return np.hstack([np.zeros((len(mixes), dimension + 1)), mixes])[:, : term_count(dimension)].copy()
+
+
 @inner
-def _weights_of_term(patch: Patch, term: int, factor: float, own: int, scrap: np.ndarray, out: np.ndarray) -> None:
-    """The weights that give `factor` times one coefficient of the fit to the differences from the `own` row."""
-    for s in range(len(scrap)):
-        scrap[s] = factor * (s == term)
-    solve(patch, scrap)
+def _weights_of(patch: Patch, padded: int, mix: np.ndarray, own: int, out: np.ndarray) -> None:
+    """The weights that give `mix` times the coefficients of the fit to the differences from the `own` row."""
+    solve(patch, mix)
+    scale(patch.weighted, patch.basis[0], mix[0], padded)
+    for s in range(1, sizes(patch)[2]):
+        add_scaled(patch.weighted, patch.basis[s], mix[s], padded)
     total = 0.0
     for j in range(len(out)):
-        weight = 0.0
-        for s in range(len(scrap)):
-            weight += scrap[s] * patch.basis[s, j]
-        out[j] = weight * patch.weights[j]
+        out[j] = patch.weighted[j] * patch.weights[j]
         total += out[j]
     out[own] -= total
 
 
 @kernel
 def _stencils(
-    tree: Tree, points: np.ndarray, centers: np.ndarray, count: int, spacing: float, patch: Patch, found: Found
+    tree: Tree,
+    points: np.ndarray,
+    centers: np.ndarray,
+    count: int,
+    spacing: float,
+    mixes: np.ndarray,
+    with_surplus: bool,
+    patch: Patch,
+    found: Found,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    dimension, sketch = sizes(patch)[:2]
-    index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count))
-    second = np.zeros((len(centers), dimension, dimension, count))
-    frames, scrap = np.empty((len(centers), dimension, sketch), np.float32), np.empty(sizes(patch)[2])
+    dimension, sketch, terms, _ = sizes(patch)
+    index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count * with_surplus))
+    second = np.empty((len(centers), len(mixes), count))
+    frames, mix = np.empty((len(centers), dimension, sketch), np.float32), np.empty(terms)
     radius2 = spacing * spacing
     for i in range(len(centers)):
         _, radius2 = nearest(tree, centers[i], count, radius2, found)
@@ -95,19 +115,21 @@ def _stencils(
             steep = patch.misfit2[j] / (patch.radius2[j] + 0.02)
             patch.weights[j] = patch.window[j] / (1.0 + steep**4) / (patch.radius2[j] + 0.1)
             index[i, j] = found.index[j]
-        factorise(patch, padded, 2e-4)
-        for k in range(dimension if len(scrap) > dimension + 1 else 0):
-            for other in range(k + 1):
-                term, factor = dimension + 1 + k * (k + 1) // 2 + other, (1 + (k == other)) * spacing**2 / radius2
-                _weights_of_term(patch, term, factor, own, scrap, second[i, k, other])
-                for j in range(count):
-                    second[i, other, k, j] = second[i, k, other, j]
-        patch.weights[own] = 0.0
-        factorise(patch, padded, 1e-3)
-        _weights_of_term(patch, 0 * own, 1.0, own, scrap, surplus[i])
         for k in range(dimension):
-            for j in range(count if len(scrap) == dimension + 1 else 0):  # a plane's surplus is all curvature
-                second[i, k, k, j] = 2 * surplus[i, j] * spacing**2 / radius2
             for a in range(sketch):
                 frames[i, k, a] = patch.frame[k, a]
+        if terms > dimension + 1:
+            factorise(patch, padded, 2e-4)
+            for m in range(len(mixes)):
+                for s in range(terms):
+                    mix[s] = mixes[m, s] * spacing**2 / radius2
+                _weights_of(patch, padded, mix, own, second[i, m])
+        if with_surplus:
+            patch.weights[own] = 0.0
+            factorise(patch, padded, 1e-3)
+            for s in range(terms):
+                mix[s] = s == 0
+            _weights_of(patch, padded, mix, own, surplus[i])
+        for j in range(count if terms == dimension + 1 else 0):  # a plane's surplus is all curvature
+            second[i, 0, j] = 2 * dimension * surplus[i, j] * spacing**2 / radius2
     return index, second, surplus, frames

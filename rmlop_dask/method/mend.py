@@ -3,12 +3,13 @@
 import numpy as np
 
 from .fairing import excess, smoothest
-from .laplacian import stencils
+from .laplacian import stencil_size, stencils
 from .lift import nearness_weights
 from .neighbors import closest
 from .sampling import thin
 
 _MOST_SHORE = 128
+_MOST_READ = 4000  # about so many neighbours measure how rough a shore is
 
 
 def mend(
@@ -32,6 +33,7 @@ def mend(
     depth, ring = closest(points[backed], points)[1] / spacing, float(np.median(variance[backed]))
     # The ring's own error is averaged, and grows slowly. Detail that no quadric foresees in the ring grows fast.
     shore = backed[closest(points[support < 1], points[backed])[1] < 2 * spacing]
+    shore = shore[:: 1 + len(shore) * stencil_size(dimension) // _MOST_READ]
     local = stencils(points, shore, dimension, spacing)
     surplus2 = np.sum((local.matrix(local.surplus, len(points)) @ points) ** 2) / max(len(shore), 1)
     detail = np.sqrt(max(surplus2 - 0.06 * ring, 0.0))

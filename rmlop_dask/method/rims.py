@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .jit import inner, kernel
+from .lanes import add_scaled, dot, peak, scale
 from .neighbors import neighbors
 from .patch import Patch, chart, empty_patch, gather, principal_frame, sizes
 from .sampling import directions
@@ -70,39 +71,29 @@ def facing(rim: Rim, targets: np.ndarray) -> np.ndarray:
 
 
 @inner
-def _free_side(patch: Patch, count: int, table: np.ndarray, outward: np.ndarray) -> bool:
+def _free_side(patch: Patch, padded: int, table: np.ndarray, outward: np.ndarray) -> bool:
     """Whether a unit ball fits beside the origin in the frame's span; `outward` gets the mean such direction."""
     dimension, sketch = sizes(patch)[:2]
-    direction, free = patch.spreads, False
+    direction, free, depth = patch.spreads, False, patch.weighted
     for a in range(sketch):
         outward[a] = 0.0
+    # The ball is flattened across the frame, to follow a sheet that bends.
+    scale(patch.window, patch.radius2, -1.0, padded)
+    add_scaled(patch.window, patch.misfit2, -0.4 if dimension > 1 else -1.0, padded)
     for t in range(-1, 2 if dimension == 1 else 10 * dimension):
         length2 = 1e-30
-        for k in range(dimension):
-            direction[k] = table[t, k] if t >= 0 else 0.0
-            for j in range(count if t < 0 else 0):  # first, straight away from the neighbours
-                direction[k] -= patch.basis[1 + k, j]
+        for k in range(dimension):  # first, straight away from the neighbours
+            direction[k] = table[t, k] if t >= 0 else -dot(patch.basis[1 + k], patch.basis[0], padded)
             length2 += direction[k] ** 2
-        empty = True
-        for j in range(count):
-            along = 0.0
-            for k in range(dimension):
-                along += patch.basis[1 + k, j] * direction[k]
-            # The ball is flattened across the frame, to follow a sheet that bends.
-            if (
-                patch.radius2[j]
-                + (0.4 if dimension > 1 else 1.0) * patch.misfit2[j]
-                - 2.2 * along / np.sqrt(length2)
-                + 0.21
-                < 0
-            ):
-                empty = False
-                break
-        if empty and length2 > 1e-20:
+        scale(depth, patch.window, 1.0, padded)
+        for k in range(dimension):
+            direction[k] /= np.sqrt(length2)
+            add_scaled(depth, patch.basis[1 + k], 2.2 * direction[k], padded)
+        if depth[peak(depth, padded)] <= 0.21 and length2 > 1e-20:
             free = True
             for k in range(dimension):
                 for a in range(sketch):
-                    outward[a] += direction[k] / np.sqrt(length2) * patch.frame[k, a]
+                    outward[a] += direction[k] * patch.frame[k, a]
     return free
 
 
@@ -127,14 +118,14 @@ def _gaps(
             for a in range(sketch):
                 patch.frame[k, a] = frames[i, k, a]
         chart(patch, padded)
-        if not _free_side(patch, count, table, outward[i]):
+        if not _free_side(patch, padded, table, outward[i]):
             continue
         # Beyond a sharp edge a face's own plane is empty too, but not the plane that both faces share.
         for j in range(padded):
             patch.weights[j] = patch.basis[0, j]
         principal_frame(patch, padded)
         chart(patch, padded)
-        real = dimension == 1 or count <= 2 * dimension or _free_side(patch, count, table, spare)
+        real = dimension == 1 or count <= 2 * dimension or _free_side(patch, padded, table, spare)
         length2 = 1e-30
         for a in range(sketch):
             length2 += outward[i, a] ** 2

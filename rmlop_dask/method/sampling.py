@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from .jit import kernel
+from .jit import inner, kernel
+from .lanes import LANES, add_scaled, dot, peak, scale
 from .neighbors import closest
 from .support import footing
 from .surface import Surface
@@ -12,6 +13,7 @@ from .tree import Found, Tree, build, query, room, search
 
 _TRIES = {1: 2, 2: 10, 3: 24}
 _MOST_ROUNDS = 400
+_AROUND = 1.7  # in disk radii
 
 
 def packing(dimension: int) -> float:
@@ -127,35 +129,57 @@ def _offer(
     """Free places in the active points' tangent planes, just over `radius` off, and whether each may be outside."""
     dimension, sketch = frames.shape[1], 3 if len(tree.in_3d) else frames.shape[2]
     offers, made = np.empty((len(active) * 2 * dimension + 1, sketch)), 0
-    near = np.empty((sketch, 32 * dimension), np.float32)
+    # The neighbours and then the offers, in radii. The closeness of x to a step s is x·s - |x|²/2.
+    near = np.zeros((sketch, 32 * dimension + LANES), np.float32)
+    own_closeness, closeness = np.empty(near.shape[1], np.float32), np.empty(near.shape[1], np.float32)
     step, exposed = np.empty(sketch, np.float32), np.empty(len(offers), np.bool_)
     for n in range(len(active)):
         here, first = points[active[n]], made
         count = search(tree, here, 30 * dimension, (2.2 * radius) ** 2, found)
-        lean2 = 0.0
+        lean2, crowd = 0.0, 0
         for a in range(sketch):
             lean = 0.0
             for j in range(count):
                 near[a, j] = (tree.axes[a, found.index[j]] - here[a]) / radius
                 lean += near[a, j]
             lean2 += lean * lean
+        for j in range(count):
+            own_closeness[j] = -0.5 * found.distance2[j] / radius**2
+            crowd += own_closeness[j] > -0.5 * _AROUND**2
+        for j in range(count, min(count + 2 * dimension + LANES, len(own_closeness))):
+            own_closeness[j] = -1e9
         lopsided = lean2 > (0.4 * count) ** 2 or count < 3 * dimension + 1 or dimension > 3
         for t in range(tries):
-            turn = int(active[n] * 37 + t) % len(table)
-            length = 1.02 + 0.2 * ((turn * 0.7548777) % 1)
+            turn, padded = int(active[n] * 37 + t) % len(table), (count + LANES - 1) // LANES * LANES
+            length, length2 = 1.02 + 0.2 * ((turn * 0.7548777) % 1), 0.0
+            scale(closeness, own_closeness, 1.0, padded)
             for a in range(sketch):
                 along = 0.0
                 for k in range(dimension):
                     along += frames[n, k, a] * table[turn, k]
                 step[a] = along * length
-            crowd = 0
-            for j in range(count):
-                distance2 = np.float32(0.0)
-                for a in range(sketch):
-                    distance2 += (near[a, j] - step[a]) ** 2
-                crowd += int(distance2 < 1.0)
-            if crowd == 0 and made - first < 2 * dimension:
-                for a in range(sketch):
-                    near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]
-                exposed[made], count, made = lopsided, count + 1, made + 1
+                length2 += step[a] ** 2
+                add_scaled(closeness, near[a], step[a], padded)
+            if length2 - 2 * closeness[peak(closeness, padded)] < 1:
+                continue
+            # In many dimensions most free places lie outside, and testing each against the rows would be slow.
+            if dimension > 3 and _lean2(near, closeness, padded, step, length2) > 0.2 + 2 / crowd:
+                continue
+            for a in range(sketch):
+                near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]
+            own_closeness[count], exposed[made], count, made = -0.5 * length2, lopsided, count + 1, made + 1
+            if made - first == 2 * dimension:
+                break
     return offers[:made], exposed[:made]
+
+
+@inner
+def _lean2(near: np.ndarray, closeness: np.ndarray, padded: int, step: np.ndarray, length2: float) -> float:
+    """The squared distance from `step` to the mean of the points round it. `closeness` is used up."""
+    least = np.float32(0.5 * (length2 - _AROUND**2))
+    for j in range(padded):
+        closeness[j] = closeness[j] > least
+    inverse, lean2 = 1 / max(dot(closeness, closeness, padded), 1.0), 0.0
+    for a in range(len(step)):
+        lean2 += (dot(near[a], closeness, padded) * inverse - step[a]) ** 2
+    return lean2

@@ -116,8 +116,9 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
 
 def _spectrum(around: np.ndarray) -> np.ndarray:
     """The median over the probes of each principal variance, as a share of the first."""
-    centred = around - around.mean(1, keepdims=True)
-    variances = np.linalg.eigvalsh(centred.transpose(0, 2, 1) @ centred)[:, ::-1]
+    sums = np.ones((1, around.shape[1])) @ around  # the offsets are from a row among them, so little cancels
+    scatter = around.transpose(0, 2, 1) @ around - sums.transpose(0, 2, 1) * sums / around.shape[1]
+    variances = np.linalg.eigvalsh(scatter)[:, ::-1]
     return np.median(np.maximum(variances, 0) / np.maximum(variances[:, :1], 1e-300), axis=0)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import inner, kernel
-from .lanes import add_scaled, dot, scale
+from .lanes import add_scaled, dot, multiply, peak, scale
 from .patch import Patch, chart, empty_patch, gather, sizes
 from .scales import ball_volume
 from .surface import Surface
@@ -110,7 +110,15 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
     dimension, direction, along = sizes(patch)[0], patch.mean, patch.weighted
     for k in range(dimension):
         direction[k] = -dot(patch.basis[1 + k], patch.basis[0], padded)
-    best, middle = np.float32(np.inf), 0.0
+    best, middle, reached, aside = np.float32(np.inf), 0.0, patch.weights, patch.residuals[0]
+    # The ball's cap is a paraboloid, which goes on for rows beside it.
+    scale(aside, patch.radius2, -0.55, padded)
+    add_scaled(aside, patch.misfit2, -0.55, padded)
+    if dimension == 1:  # a gap in a curve is long, and only rows that lie straight on bridge it
+        for j in range(count):
+            aside[j] = -strictness * np.sqrt(max(patch.misfit2[j], 0.0))
+    for j in range(count, padded):
+        aside[j] = -1e9
     for attempt in range(7):
         length2 = 1e-30
         for k in range(dimension):
@@ -119,20 +127,17 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
         for k in range(dimension):
             direction[k] /= np.sqrt(length2)
             add_scaled(along, patch.basis[1 + k], direction[k], padded)
-        ahead, blocker = np.float32(-1e9), 0
-        for j in range(count):
-            # The ball's cap as a paraboloid, which goes on for rows beside it.
-            reached = along[j] - np.float32(0.55) * (patch.radius2[j] + patch.misfit2[j] - along[j] * along[j])
-            if dimension == 1:  # a gap in a curve is long, and only rows that lie straight on bridge it
-                reached = along[j] - np.float32(strictness) * np.sqrt(max(patch.misfit2[j], np.float32(0.0)))
-            patch.weights[j] = reached
-            blocker = j if reached > ahead else blocker
-            ahead = max(ahead, reached)
+        multiply(reached, along, along, padded)
+        scale(reached, reached, 0.55 * (dimension > 1), padded)
+        add_scaled(reached, along, 1.0, padded)
+        add_scaled(reached, aside, 1.0, padded)
+        blocker = peak(reached, padded)
+        ahead = reached[blocker] if count else np.float32(-1e9)
         if ahead < best:
             best, middle = ahead, dot(along, patch.basis[0], padded) / max(count, 1)
             for k in range(dimension):
                 patch.spreads[k] = direction[k]
-            scale(patch.window, patch.weights, 1.0, padded)
+            scale(patch.window, reached, 1.0, padded)
         if best > 0.45 and attempt > 0:
             return np.inf, 0.0
         for k in range(dimension):
