@@ -22,7 +22,9 @@ from .fitting import load_surface
 from .halos import adjacent, near_box
 from .runner import Runner
 
-_STALE_MOVE, _STALE_STEPS = 0.5, 12  # fields are renewed after this much movement, in spacings, or so many steps
+# Fields are renewed after this much movement, in spacings, or so many steps. Above three dimensions a field is read
+# from far more points, and so both costs more and lasts longer.
+_STALE_MOVE, _STALE_STEPS = 0.5, 12
 _DRIFT = 2.0  # how far beyond its first box a chunk's points are looked for, in spacings
 
 
@@ -108,8 +110,7 @@ def descend(
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        # A renewal disturbs the forces, so each leaves them longer to settle.
-        due = moved > _STALE_MOVE or number - renewal >= max(_STALE_STEPS, 2 * renewal - _STALE_STEPS)
+        due = moved > _STALE_MOVE or number - renewal >= _STALE_STEPS * max(points.dimension / 3, 1)
         stale, renewal = renewal, number if due else renewal
         pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)

@@ -70,12 +70,15 @@ def _derivatives(dimension: int) -> np.ndarray:
 
 
 @inner
-def _weights_of(patch: Patch, padded: int, mix: np.ndarray, own: int, out: np.ndarray) -> None:
-    """The weights that give `mix` times the coefficients of the fit to the differences from the `own` row."""
-    solve(patch, mix)
-    scale(patch.weighted, patch.basis[0], mix[0], padded)
+def _weights_of(patch: Patch, padded: int, own: int, out: np.ndarray) -> None:
+    """The weights that give a mix of the terms of the fit to the differences from the `own` row.
+
+    The mix is the first row of `coefficients`, and is used up.
+    """
+    solve(patch, patch.coefficients, 0 * own, 0 * own + 1)
+    scale(patch.weighted, patch.basis[0], patch.coefficients[0, 0], padded)
     for s in range(1, sizes(patch)[2]):
-        add_scaled(patch.weighted, patch.basis[s], mix[s], padded)
+        add_scaled(patch.weighted, patch.basis[s], patch.coefficients[0, s], padded)
     total = 0.0
     for j in range(len(out)):
         out[j] = patch.weighted[j] * patch.weights[j]
@@ -98,7 +101,7 @@ def _stencils(
     dimension, sketch, terms, _ = sizes(patch)
     index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count * with_surplus))
     second = np.empty((len(centers), len(mixes), count))
-    frames, mix = np.empty((len(centers), dimension, sketch), np.float32), np.empty(terms)
+    frames, mix = np.empty((len(centers), dimension, sketch), np.float32), patch.coefficients[0]
     radius2 = spacing * spacing
     for i in range(len(centers)):
         _, radius2 = nearest(tree, centers[i], count, radius2, found)
@@ -123,13 +126,13 @@ def _stencils(
             for m in range(len(mixes)):
                 for s in range(terms):
                     mix[s] = mixes[m, s] * spacing**2 / radius2
-                _weights_of(patch, padded, mix, own, second[i, m])
+                _weights_of(patch, padded, own, second[i, m])
         if with_surplus:
             patch.weights[own] = 0.0
             factorise(patch, padded, 1e-3)
             for s in range(terms):
                 mix[s] = s == 0
-            _weights_of(patch, padded, mix, own, surplus[i])
+            _weights_of(patch, padded, own, surplus[i])
         for j in range(count if terms == dimension + 1 else 0):  # a plane's surplus is all curvature
             second[i, 0, j] = 2 * dimension * surplus[i, j] * spacing**2 / radius2
     return index, second, surplus, frames

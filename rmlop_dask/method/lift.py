@@ -65,7 +65,7 @@ def _interpolate(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = sizes(patch)[:2]
     lifted, turned = np.empty((len(places), rows.shape[1])), np.empty(frames.shape, np.float32)
-    roughness, first = np.empty(len(places), np.float32), np.empty(sizes(patch)[2])
+    roughness, first = np.empty(len(places), np.float32), np.empty((1, sizes(patch)[2]))
     origin, middle = np.zeros(rows.shape[1]), np.zeros(dimension, np.float32)
     closest, guess2 = np.empty(len(places), np.uint32), np.inf
     for i in range(len(places)):
@@ -86,11 +86,11 @@ def _interpolate(
                 bell = (np.float32(1.2) - along - across) ** 2 / (along + np.float32(0.1))
                 patch.weights[j] = patch.basis[0, j] * bell / (np.float32(1.0) + np.float32(16.0) * steep**4)
             total = factorise(patch, padded, _RIDGE)
-            for s in range(len(first)):
-                first[s] = s == 0
-            solve(patch, first)
+            for s in range(sizes(patch)[2]):
+                first[0, s] = s == 0
+            solve(patch, first, 0 * i, 0 * i + 1)
             # Rows to one side, or all on one scan line, would magnify their errors: take more of them.
-            if first[0] * total < 12 or count < wanted or 2 * wanted > _WIDEST * usual:
+            if first[0, 0] * total < 12 or count < wanted or 2 * wanted > _WIDEST * usual:
                 break
             wanted *= 2
         regress(patch, padded, 0 * sketch, sizes(patch)[3])
@@ -102,8 +102,8 @@ def _interpolate(
         # Where the rows are smooth the ridge is not needed: take back, to first order, what it shrank.
         regain = radius * _RIDGE * total / (1 + misfit2 / total * 1e4)
         for a in range(sizes(patch)[3]):
-            for s in range(dimension + 1, len(first)):
-                lifted[i, a] += regain * first[s] * patch.coefficients[a, s]
+            for s in range(dimension + 1, sizes(patch)[2]):
+                lifted[i, a] += regain * first[0, s] * patch.coefficients[a, s]
         least = 0
         for j in range(count):
             least = j if found.distance2[j] < found.distance2[least] else least

@@ -200,34 +200,39 @@ def factorise(patch: Patch, padded: int, ridge: float) -> float:
 
 
 @inner
-def solve(patch: Patch, vector: np.ndarray) -> None:
-    """Replace `vector` by the solution of the factorised equations."""
+def solve(patch: Patch, vectors: np.ndarray, first: int, last: int) -> None:
+    """Replace the `vectors` from `first` to before `last` by the solutions of the factorised equations.
+
+    They are solved side by side: one alone would wait at each term for the term before.
+    """
     gram, terms = patch.gram, sizes(patch)[2]
     for s in range(terms):
-        value = vector[s]
-        for t in range(s):
-            value -= gram[s, t] * vector[t]
-        vector[s] = value * gram[s, s]
+        for a in range(first, last):
+            value = vectors[a, s]
+            for t in range(s):
+                value -= gram[s, t] * vectors[a, t]
+            vectors[a, s] = value * gram[s, s]
     for s in range(terms - 1, -1, -1):
-        value = vector[s]
-        for t in range(s + 1, terms):
-            value -= gram[t, s] * vector[t]
-        vector[s] = value * gram[s, s]
+        for a in range(first, last):
+            vectors[a, s] *= gram[s, s]
+            value = vectors[a, s]
+            for t in range(s):
+                vectors[a, t] -= gram[s, t] * value
 
 
 @inner
 def regress(patch: Patch, padded: int, first: int, last: int) -> None:
     """Set the `coefficients` and `residuals` of the columns from `first` to before `last`."""
-    basis = patch.basis
+    basis, coefficients = patch.basis, patch.coefficients
     for a in range(first, last):
-        coefficients = patch.coefficients[a]
         multiply(patch.weighted, patch.weights, patch.offsets[a], padded)
         for s in range(sizes(patch)[2]):
-            coefficients[s] = dot(patch.weighted, basis[s], padded)
-        solve(patch, coefficients)
+            coefficients[a, s] = dot(patch.weighted, basis[s], padded)
+    solve(patch, coefficients, first, last)
+    for a in range(first, last):
         scale(patch.residuals[a], patch.offsets[a], 1.0, padded)
         for s in range(sizes(patch)[2]):
-            add_scaled(patch.residuals[a], basis[s], -coefficients[s], padded)
+            add_scaled(patch.residuals[a], basis[s], -coefficients[a, s], padded)
 
 
 @inner

@@ -72,11 +72,9 @@ def facing(rim: Rim, targets: np.ndarray) -> np.ndarray:
 
 @inner
 def _free_side(patch: Patch, padded: int, table: np.ndarray, outward: np.ndarray) -> bool:
-    """Whether a unit ball fits beside the origin in the frame's span; `outward` gets the mean such direction."""
+    """Whether a unit ball fits beside the origin in the frame's span; `outward`, unless empty, gets the mean such way."""
     dimension, sketch = sizes(patch)[:2]
     direction, free, depth = patch.spreads, False, patch.weighted
-    for a in range(sketch):
-        outward[a] = 0.0
     # The ball is flattened across the frame, to follow a sheet that bends.
     scale(patch.window, patch.radius2, -1.0, padded)
     add_scaled(patch.window, patch.misfit2, -0.4 if dimension > 1 else -1.0, padded)
@@ -90,6 +88,8 @@ def _free_side(patch: Patch, padded: int, table: np.ndarray, outward: np.ndarray
             direction[k] /= np.sqrt(length2)
             add_scaled(depth, patch.basis[1 + k], 2.2 * direction[k], padded)
         if depth[peak(depth, padded)] <= 0.21 and length2 > 1e-20:
+            if not len(outward):
+                return True
             free = True
             for k in range(dimension):
                 for a in range(sketch):
@@ -110,7 +110,7 @@ def _gaps(
     found: Found,
 ) -> np.ndarray:
     dimension, sketch = sizes(patch)[:2]
-    outward, spare = np.zeros((len(centers), sketch)), np.empty(sketch)
+    outward, spare = np.zeros((len(centers), sketch)), np.empty(0)
     for i in range(len(centers)):
         count = search(tree, centers[i], most, (2.2 * _GAP * radius) ** 2, found)
         padded = gather(patch, points, found, count, centers[i], _GAP * radius)
