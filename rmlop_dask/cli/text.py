@@ -11,6 +11,10 @@ _LEFT_OUT = {
     "thinned": "repeated or not needed",
     "outliers": "outliers",
 }
+_WARNINGS = {
+    "no manifold": "the data show no manifold: they are smoothed, and no holes sought",
+    "not even": "no even sample of this size fits the data: the output follows their density, and fills no holes",
+}
 _MOST_HOLES = 30
 
 
@@ -23,7 +27,7 @@ def describe(summary: Mapping[str, Any]) -> str:
         "coordinates": _names(schema["columns"]),
         "attributes": _names(list(schema["kinds"])),
         "manifold": f"dimension {estimates['dimension']}, noise {estimates['noise']:.3g}",
-        "warning": "" if estimates["manifold"] else "the data show no manifold: they are smoothed, and no holes sought",
+        "warning": _WARNINGS.get(summary["status"], ""),
         "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
         "steps": f"{len(summary['history']) - 1} ({summary['status']}); chunks: {estimates['chunks']}; "
         f"{sum(summary['seconds'].values()):.1f} s",

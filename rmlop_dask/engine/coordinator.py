@@ -81,7 +81,7 @@ def run(
         marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
         left = _as_holes(begun.left, sketch, settings.fill, "left open")
     summary = {
-        "status": status if scales.manifold else "no manifold",
+        "status": status if begun.even else "not even" if scales.manifold else "no manifold",
         "settings": asdict(settings) | {"holes": "auto" if holes is None else "given"},
         "counts": _counts(learned) | {"output": n_points, "filled": sum(filled.values())},
         "estimates": _estimates(learned, layout),
@@ -181,7 +181,7 @@ def _counts(learned: Learned) -> dict[str, int]:
 
 
 def _estimates(learned: Learned, layout: Layout) -> dict[str, Any]:
-    sketch, scales = learned.design.sketch, learned.scales
+    sketch, scales, sheets = learned.design.sketch, learned.scales, learned.sheets
     lengths = {
         "noise": scales.noise,
         "spacing": layout.spacing,
@@ -196,5 +196,5 @@ def _estimates(learned: Learned, layout: Layout) -> dict[str, Any]:
         "rank": len(sketch.center) if sketch.whole else len(sketch.basis) - sketch.spare,
         "neighbors": learned.search,
         "chunks": len(learned.chunks),
-        "halo_share": sum(sheet.halo for sheet in learned.sheets) / sum(chunk.rows for chunk in learned.chunks),
+        "halo_share": sum(sheet.halo for sheet in sheets) / sum(sheet.rows + sheet.outliers for sheet in sheets),
     }

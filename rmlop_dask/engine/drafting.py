@@ -1,5 +1,6 @@
 """The starting Q: sample each surface, find and fill the holes, and settle on the radius that gives `n_points`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -63,6 +64,7 @@ class Start(NamedTuple):
     fills: list[Fill]
     found: list[Gap]
     left: list[Gap]
+    even: bool = True
 
 
 def start(
@@ -101,7 +103,7 @@ def start(
         radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / _growth(tried, dimension))
     # The data show no manifold, or none with room for an even sample of this size.
     draft = make_draft(runner, scratch, "draft/rows", len(sheets), scales, first, seed, n_points / rows)
-    return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], [], left)
+    return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
 
 
 def make_draft(
@@ -208,9 +210,8 @@ def _sample(
     points, nearest = follow(surface, copies, seed) if copies else sample(surface, radius, noise, seed)
     own = np.flatnonzero(scratch.get(f"surface/{chunk}")["own"][nearest])
     own = own[np.argsort(nearest[own], kind="stable")]
-    record = take({"frames": surface.frames, "spacing": surface.spacing}, nearest[own]) | take(
-        {"points": points, "source": nearest}, own
-    )
+    record = take({"points": points, "source": nearest}, own)
+    record |= take({"frames": surface.frames, "spacing": surface.spacing}, nearest[own])
     scratch.put(f"{name}/{chunk}", record)
     return len(own), bounds(record["points"])
 
@@ -245,12 +246,9 @@ def _share(
     scratch: Scratch, name: str, radius: float, scales: Scales, rows: int, gap: Gap, chunks: list[int]
 ) -> tuple[float | None, np.ndarray]:
     """The gap's share of its part of the cloud, or None if it is no real gap; and its centre beyond the sketch."""
-    near, spacing = (
-        collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))]),
-        radius / packing(scales.dimension),
-    )
+    near = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))])
     ring = near_box(near["points"], gap.center[None], 2.5 * gap.radius)
-    if not is_real(gap, spacing, near["spacing"][ring], scales, rows):
+    if not is_real(gap, radius / packing(scales.dimension), near["spacing"][ring], scales, rows):
         return None, gap.rest
     shore = take(near, near_box(near["points"], gap.center[None], gap.radius))
     held = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
@@ -275,6 +273,4 @@ def _fill_group(
     # A new point joins the chunk that holds the data nearest to it.
     owners = known["chunk"][closest(known["points"], points)[0]]
     scratch.put(name, {"points": points, "chunk": owners})
-    return Fill(
-        name, balls, statuses, {int(c): int(n) for c, n in zip(*np.unique(owners, return_counts=True), strict=True)}
-    )
+    return Fill(name, balls, statuses, dict(sorted(Counter(owners.tolist()).items())))

@@ -13,7 +13,8 @@ from ..method.partition import Cells, cell_count
 from ..method.sampling import evenly
 from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fewest_neighbors, is_drowned, tails_off
 from ..method.sketch import Sketch
-from ..method.surface import Surface, denoise_rows
+from ..method.smoothing import denoise_rows
+from ..method.surface import Surface
 from ..method.tree import restore
 from ..params import Settings
 from .halos import candidates, halo_cells, rows_with_halo

@@ -13,9 +13,7 @@ class Ball(NamedTuple):
     center: np.ndarray
     radius: float
     flat: bool
-    shore: np.ndarray | None = (
-        None  # of a hole that was found, a point of its rim: other rims in its ball are not meant
-    )
+    shore: np.ndarray | None = None  # of a found hole, a point of its rim: other rims in its ball are not meant
 
 
 def depths(points: np.ndarray, balls: Sequence[Ball]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,16 +1,12 @@
 """Which rows belong to the manifold, judged from what the first patches say of them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from .first_fit import MOST_NEIGHBORS
 from .jit import kernel
 from .scales import SHORE_RADII, Scales, ball_volume
+from .surface import Surface
 from .tree import Found, Tree, build, query, room, search
-
-if TYPE_CHECKING:
-    from .surface import Surface
 
 _LARGEST_CLUMP = 5000
 _BORDER_LEAN = 0.92  # that of a row on a blurred border, over that of a row on a sharp one
@@ -31,7 +27,7 @@ def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> 
     return trusted & ~clump[parts]
 
 
-def strays(surface: "Surface", doubted: np.ndarray, noise: float, littered: bool) -> np.ndarray:
+def strays(surface: Surface, doubted: np.ndarray, noise: float, littered: bool) -> np.ndarray:
     """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other.
 
     Where plain outliers are rare, such a row is more likely a true one in a sparse place, and must be further off.
@@ -51,7 +47,7 @@ def strays(surface: "Surface", doubted: np.ndarray, noise: float, littered: bool
     return doubted[lost]
 
 
-def spilled(surface: "Surface", noise: float) -> np.ndarray:
+def spilled(surface: Surface, noise: float) -> np.ndarray:
     """The rows that noise threw over a border: their neighbours lean further to one side than those of a row on it.
 
     How far they lean does not depend on the density. Only rows near a leaning one of a sparse sample are tested.

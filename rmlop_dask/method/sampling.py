@@ -50,11 +50,15 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
     nearest = _thin(surface.tree, surface.rows, radius, room(len(surface.rows))).astype(np.int32)
     points = surface.rows.take(nearest, axis=0)
     active, table, found = np.arange(len(points)), directions(dimension, seed), room(30 * dimension)
+    # In many dimensions most free places lie outside, and testing each against the rows is slow. A sample that
+    # already spans the rows can tell by itself.
+    picky = dimension > 3 and len(points) < 0.7 * len(surface.rows)
     for _ in range(_MOST_ROUNDS):
         if not len(active):
             break
         tree = build(points)[0]
-        offers, exposed = _offer(tree, points, active, surface.frames[nearest[active]], radius, table, tries, found)
+        frames = surface.frames[nearest[active]]
+        offers, exposed = _offer(tree, points, active, frames, radius, table, tries, picky, found)
         stand = footing(surface, offers, exposed, noise, spacing)
         good = np.flatnonzero(stand.leeway > 0)
         good = good[query(tree, stand.anchors[good], 1, 0.92 * radius, found)[0][:, 0] < 0]
@@ -77,7 +81,8 @@ def stitch(
     kept = np.flatnonzero(distances >= radius)
     active, everyone = np.flatnonzero(distances[kept] < np.inf), np.concatenate([points[kept], senior, junior])
     table, tries = directions(dimension, 0), 2 * _TRIES[dimension]
-    offers, exposed = _offer(build(everyone)[0], everyone, active, frames[kept[active]], radius, table, tries, found)
+    tree = build(everyone)[0]
+    offers, exposed = _offer(tree, everyone, active, frames[kept[active]], radius, table, tries, False, found)
     offers = offers[~exposed & (query(seniors, offers, 1, 1.8 * radius, found)[0][:, 0] >= 0)]
     offers = offers[thin(offers, radius)]
     behind = kept[active][closest(everyone[active], offers)[0]]
@@ -124,9 +129,13 @@ def _offer(
     radius: float,
     table: np.ndarray,
     tries: int,
+    picky: bool,
     found: Found,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Free places in the active points' tangent planes, just over `radius` off, and whether each may be outside."""
+    """Free places in the active points' tangent planes, just over `radius` off, and whether each may be outside.
+
+    If `picky`, none is offered where the points round it lie well to one side.
+    """
     dimension, sketch = frames.shape[1], 3 if len(tree.in_3d) else frames.shape[2]
     offers, made = np.empty((len(active) * 2 * dimension + 1, sketch)), 0
     # The neighbours and then the offers, in radii. The closeness of x to a step s is x·s - |x|²/2.
@@ -162,8 +171,7 @@ def _offer(
                 add_scaled(closeness, near[a], step[a], padded)
             if length2 - 2 * closeness[peak(closeness, padded)] < 1:
                 continue
-            # In many dimensions most free places lie outside, and testing each against the rows would be slow.
-            if dimension > 3 and _lean2(near, closeness, padded, step, length2) > 0.2 + 2 / crowd:
+            if picky and _lean2(near, closeness, padded, step, length2) > 0.2 + 2 / crowd:
                 continue
             for a in range(sketch):
                 near[a, count], offers[made, a] = step[a], here[a] + radius * step[a]
