@@ -54,11 +54,13 @@ def loops(rim: Rim, radius: float) -> list[Rim]:
     second = index[first, column]
     towards = (rim.points[second] - rim.points[first]) / np.maximum(distances[first, column], 1e-300)[:, None]
     ahead, back = (rim.outward[first] * towards).sum(1), -(rim.outward[second] * towards).sum(1)
-    # Somewhere along a long rim a few points in a row show no gap. Beyond them it goes on, facing the same way.
-    alike = (rim.outward[second] * rim.outward[first]).sum(1) > 0.6
+    alike = (rim.outward[second] * rim.outward[first]).sum(1)
     beside, apart = np.minimum(ahead, back), distances[first, column] / radius
-    near = (apart < _LINK) & (ahead + back > -1.1) & ((beside > -0.55) | (apart < 1.8))
-    linked = near | (alike & (beside > -0.4))
+    # Across a strip that bends, the ways of its two sides are opposed but tilt off the line between them.
+    backs = (beside <= -0.55) | ((alike < -0.6) & (ahead + back < -0.4))
+    near = (apart < _LINK) & (ahead + back > -1.1) & (~backs | (apart < 1.8))
+    # Somewhere along a long rim a few points in a row show no gap. Beyond them it goes on, facing the same way.
+    linked = near | ((alike > 0.6) & (beside > -0.4))
     labels = components(first[linked], second[linked], len(rim.points))
     pieces = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     return [Rim(rim.points[piece], rim.outward[piece]) for piece in pieces]
