@@ -101,7 +101,8 @@ def solve(
         output = None if places.store is None else stack.enter_context(_output(places.store, source, place, places))
         if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
             make_plan(Outline.least(source, settings), settings, Workers.of(runner))
-        large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
+        rows = max(source.rows, settings.n_points or 0)
+        large = rows * len(source.schema.columns) > _IN_MEMORY
         if output and (output.is_zarr or large or place or not runner.shares_memory):
             job = _job(source, settings, marked)
             records = stack.enter_context(lasting_scratch(runner, place, inputs, output, source, job))
@@ -110,9 +111,7 @@ def solve(
                 output.complete()
                 return open_result(output.path, places.secrets)
         else:
-            records = stack.enter_context(
-                passing_scratch(runner, place, inputs, max(source.rows, settings.n_points or 0))
-            )
+            records = stack.enter_context(passing_scratch(runner, place, inputs, source.schema, rows))
             columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
         summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
 
@@ -153,7 +152,7 @@ def find_holes(
     with (
         tidy(place),
         progress_bar(progress) as bar,
-        passing_scratch(runner := Runner(bar), place, inputs, source.rows) as records,
+        passing_scratch(runner := Runner(bar), place, inputs, source.schema, source.rows) as records,
     ):
         found, left = coordinator.find(runner, records, source, settings)
     return HoleList(found + left if left_open else found)

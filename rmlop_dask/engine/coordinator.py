@@ -152,7 +152,7 @@ def _fit_memory(runner: Runner, scratch: Scratch, outline: Outline, settings: Se
     logger.info("%r", plan)
     runner.slots = plan.tasks_at_once if plan.tasks_at_once < workers.threads_each else None
     if isinstance(scratch, ZarrScratch):
-        scratch.cache_bytes = cache_bytes(workers.memory)
+        scratch.cache_bytes = min(scratch.cache_bytes, cache_bytes(workers.memory))
 
 
 def _in_sketch(length: float | None, sketch: Sketch) -> float | None:

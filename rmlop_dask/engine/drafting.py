@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..io.scratch import Record, Scratch
-from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, share_of_part, survey_radius
+from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, is_small, survey_radius
 from ..method.fill import MOST_FILL, fill_hole, ring_width
 from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
@@ -141,14 +141,13 @@ def detect(
     items = [
         (g, within(draft.boxes, g.center[None], survey_radius(g, draft.dimension))) for g in (gaps[i] for i in asked)
     ]
-    measure = partial(_share, scratch, draft.name, draft.radius, scales, rows)
-    shares = dict(zip(asked, runner.map("holes", measure, items), strict=True))
+    judge = partial(_judge, scratch, draft.name, draft.radius, scales, rows, largest)
+    verdicts = dict(zip(asked, runner.map("holes", judge, items), strict=True))
     found: list[Gap] = []
     left: list[Gap] = []
     for number, gap in enumerate(gaps):
-        share, rest = shares.get(number, (1.0, gap.rest))
-        if share is not None:
-            small = share <= LARGEST_SHARE if largest is None else gap.radius <= largest
+        small, rest = verdicts.get(number, (largest is not None and gap.radius <= largest, gap.rest))
+        if small is not None:
             (found if small else left).append(gap._replace(rest=rest))
     return found, left
 
@@ -242,18 +241,27 @@ def _gaps(scratch: Scratch, name: str, chunks: int, radius: float, dimension: in
     return find_gaps(Rim(**join([scratch.get(f"{name}/rim/{chunk}") for chunk in range(chunks)])), radius, dimension)
 
 
-def _share(
-    scratch: Scratch, name: str, radius: float, scales: Scales, rows: int, gap: Gap, chunks: list[int]
-) -> tuple[float | None, np.ndarray]:
-    """The gap's share of its part of the cloud, or None if it is no real gap; and its centre beyond the sketch."""
-    near = collect(scratch, name, chunks, [(gap.center, survey_radius(gap, scales.dimension))])
-    ring = near_box(near["points"], gap.center[None], 2.5 * gap.radius)
-    if not is_real(gap, radius / packing(scales.dimension), near["spacing"][ring], scales, rows):
+def _judge(
+    scratch: Scratch,
+    name: str,
+    radius: float,
+    scales: Scales,
+    rows: int,
+    largest: float | None,
+    gap: Gap,
+    chunks: list[int],
+) -> tuple[bool | None, np.ndarray]:
+    """Whether a gap is small enough to fill, or None if it is no real gap; and its centre beyond the sketch."""
+    ring = collect(scratch, name, chunks, [(gap.center, 2.5 * gap.radius)])
+    if not is_real(gap, radius / packing(scales.dimension), ring["spacing"], scales, rows):
         return None, gap.rest
-    shore = take(near, near_box(near["points"], gap.center[None], gap.radius))
+    shore = take(ring, near_box(ring["points"], gap.center[None], gap.radius))
     held = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
     rest = np.concatenate([scratch.get(f"carried/{chunk}")["rest"][some] for chunk, some in held.items()]).mean(0)
-    return share_of_part(gap, near["points"], radius, scales.dimension), rest
+    if largest is not None:
+        return gap.radius <= largest, rest
+    around = _nearby(scratch, name, gap.center[None], chunks, survey_radius(gap, scales.dimension))
+    return is_small(gap, around, radius, scales.dimension), rest
 
 
 def _fill_group(

@@ -143,10 +143,11 @@ def _fit(
     others: list[tuple[int, float]],
 ) -> Sheet:
     record, own = rows_with_halo(scratch, chunk, others, cells, search, scales.stride)
-    surface, source = denoise_rows(record["rows"], sketch, scales, total)
+    halo = len(record["rows"]) - own
+    surface, source = denoise_rows(record.pop("rows"), sketch, scales, total)  # popped, so that it is freed early
     is_own, rows = source < own, np.ascontiguousarray(surface.rows[:, :sketch])
     arrays = dict(zip(Surface._fields[2:], surface[2:], strict=True))
     scratch.put(f"surface/{chunk}", {"rows": rows, "nodes": surface.tree.nodes, "own": is_own, **arrays})
     scratch.put(f"carried/{chunk}", {"rest": surface.rows[:, sketch:].copy(), **take(attributes_of(record), source)})
     volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
-    return Sheet(int(is_own.sum()), own - int(is_own.sum()), len(record["rows"]) - own, volume)
+    return Sheet(int(is_own.sum()), own - int(is_own.sum()), halo, volume)

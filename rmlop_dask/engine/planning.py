@@ -157,7 +157,7 @@ def peek(runner: Runner, source: Source, settings: Settings) -> Outline:
 def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     """The plan, or an error if a worker cannot hold one chunk."""
     rows, columns, width, sketch, dimension = outline
-    outputs, chunks = settings.n_points or rows, chunk_count(rows, width, settings)
+    outputs, chunks = settings.n_points or rows, chunk_count(rows, columns, width, settings)
     halo, task = _halo_share(outline, outputs, chunks), _task_bytes(outline, settings)
     room = _room(workers.memory)
     if task > room:
@@ -192,7 +192,7 @@ def _halo_share(outline: Outline, outputs: int, chunks: int) -> float:
 def _task_bytes(outline: Outline, settings: Settings) -> int:
     """The most that fitting a surface, stepping its points, or reading and sketching the input takes."""
     rows, columns, width, sketch, dimension = outline
-    outputs, chunks = settings.n_points or rows, chunk_count(rows, width, settings)
+    outputs, chunks = settings.n_points or rows, chunk_count(rows, columns, width, settings)
     share = min(_UNEVEN * (1 + min(_halo_share(outline, outputs, chunks), _SURE_HALO)) / chunks, 1)
     frame = 12 * dimension * sketch
     fitting = share * rows * (300 + 40 * width + frame)
@@ -203,7 +203,7 @@ def _task_bytes(outline: Outline, settings: Settings) -> int:
 
 def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
     outputs = settings.n_points or outline.rows
-    size = outputs // chunk_count(outline.rows, outline.width, settings)
+    size = outputs // chunk_count(*outline[:3], settings)
     sizes = [int(f"{lead}{'0' * zeros}") for zeros in range(9, 0, -1) for lead in (7, 5, 3, 2, 1)]
     needs = {s: _task_bytes(outline, replace(settings, chunk_size=s)) for s in sizes if s < size}
     need = _task_bytes(outline, settings)

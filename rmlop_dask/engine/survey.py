@@ -124,14 +124,16 @@ def center_on_rows(
     return [hole if hole.row is None else replace(hole, center=centers[hole.row]) for hole in holes]
 
 
-def chunk_count(rows: float, width: int, settings: Settings) -> int:
-    """How many chunks hold `rows` encoded rows of `width` columns, and their outputs."""
+def chunk_count(rows: float, columns: int, width: int, settings: Settings) -> int:
+    """How many chunks hold `rows` rows of `columns`, encoded to `width`, and their outputs."""
     outputs = settings.n_points or rows
     load = max(rows, 2 * outputs) * max(1, (width + 8) / 32) / 2**18
     if settings.chunk_size:
         return max(min(math.ceil(outputs / settings.chunk_size), int(rows) // FEWEST_ROWS), math.ceil(load / 4), 1)
+    # A modest job has smaller chunks, so that its tasks stay small beside its input.
+    modest = rows * (300 + 40 * width + 24 * min(width, 32)) / (56e6 + 2 * rows * columns)
     # Even counts keep two or more threads busy to the end of a stage.
-    return 1 if load < 0.05 else 2 * math.ceil(load / 2)
+    return 1 if load < 0.05 else 2 * math.ceil(max(load, modest) / 2)
 
 
 def rows_used(rows: float, settings: Settings) -> int:
@@ -145,7 +147,7 @@ def sketch_rows(columns: int) -> int:
 
 
 def _sample_size(rows: float, columns: int, settings: Settings) -> int:
-    return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(rows, min(columns, 64), settings))
+    return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(rows, columns, min(columns, 64), settings))
 
 
 def check_columns(columns: int, settings: Settings) -> None:
@@ -217,7 +219,7 @@ def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings:
 
     sketch = fit_sketch(sample[:first], settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
     used = rows_used(rows, settings)
-    chunks = chunk_count(used, sketch.width, settings)
+    chunks = chunk_count(used, len(sketch.center), sketch.width, settings)
     sketched = sketch.project(sample[: min(wanted, max(2000, 2 * _SAMPLE_PER_CHUNK * chunks))])
     remainder = float(np.median(sketch.remainder(sample[:200])))
     dimension = settings.dimension or sample_volumes(sketched[:1000])[1]

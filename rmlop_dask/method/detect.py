@@ -1,13 +1,16 @@
 """Finding holes (section 5): the pieces of rim that close round a gap and face it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .neighbors import closest, neighbors
-from .rims import Rim, components, facing, loops
+from .jit import kernel
+from .neighbors import neighbors
+from .rims import Rim, facing, loops
 from .sampling import packing
 from .scales import Scales, ball_volume
+from .tree import Found, Tree, build, room, search
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
@@ -74,10 +77,24 @@ def survey_radius(gap: Gap, dimension: int) -> float:
     return gap.radius * (4 / LARGEST_SHARE) ** (1 / dimension)
 
 
-def share_of_part(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> float:
-    """The gap's volume, over that of the connected part of `points` on its shore."""
-    index = neighbors(points, points, 4 * dimension + 2, 2.6 * radius)[0]
-    first, column = np.nonzero(index >= 0)
-    labels = components(first, index[first, column], len(points))
-    count = int((labels == labels[closest(points, gap.shore[None])[0][0]]).sum())
-    return gap.missing / (gap.missing + count)
+def is_small(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> bool:
+    """Whether the gap is at most `LARGEST_SHARE` of the connected part of `points` on its shore, itself included."""
+    tree, order = build(points)
+    enough, links = math.ceil(gap.missing * (1 / LARGEST_SHARE - 1)), 4 * dimension + 2
+    return _reaches(tree, points.take(order, axis=0), gap.shore, links, 2.6 * radius, enough, room(links))
+
+
+@kernel
+def _reaches(
+    tree: Tree, points: np.ndarray, start: np.ndarray, links: int, limit: float, enough: int, found: Found
+) -> bool:
+    """Whether steps to each point's `links` nearest within `limit` lead from `start` to `enough` points."""
+    seen, queue = np.zeros(len(points), np.bool_), np.empty(len(points), np.uint32)
+    done, count = -1, 0
+    while done < count < enough:
+        for j in range(search(tree, points[queue[done]] if done >= 0 else start, links, limit * limit, found)):
+            if not seen[found.index[j]]:
+                seen[found.index[j]], queue[count] = True, found.index[j]
+                count += 1
+        done += 1
+    return count >= enough

@@ -74,7 +74,7 @@ def facing(rim: Rim, targets: np.ndarray) -> np.ndarray:
 
 @inner
 def _free_side(patch: Patch, padded: int, table: np.ndarray, outward: np.ndarray) -> bool:
-    """Whether a unit ball fits beside the origin in the frame's span; `outward`, unless empty, gets the mean such way."""
+    """Whether a unit ball fits beside the origin, along the frame. `outward`, unless empty, sums all such ways."""
     dimension, sketch = sizes(patch)[:2]
     direction, free, depth = patch.spreads, False, patch.weighted
     # The ball is flattened across the frame, to follow a sheet that bends.

@@ -48,7 +48,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> t
     shifts, sums, home, place, rows, source = (a.take(kept, axis=0) for a in (*ballot[:4], rows, source))
     noise2, variance, radius, spacing = (sums[:, s] / sums[:, 1] for s in (2, 3, 4, 4))
     state = _State(rows, shifts / sums[:, 1:2], noise2, variance, radius, spacing, np.ones(len(kept), bool))
-    rows += unit * state.first_shift.astype(float)
+    rows += np.multiply(state.first_shift, unit, dtype=float)
     wide = state.radius > 1.5
     ballot = Ballot(shifts, sums, home, place, ballot.quadrics)
     tree = restore(rows[:, :sketch], tree.nodes, kept)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from truth import length, nearest, plane, reach, rms, sphere, uneven, unit
 
-from rmlop_dask import InputError, denoise, repair
+from rmlop_dask import InputError, datasets, denoise, repair
+from rmlop_dask.cli.text import describe
 
 
 @pytest.mark.parametrize("n_points", [1000, 5000, 12_000])
@@ -164,3 +165,17 @@ def test_clusters_are_said_to_be_no_manifold():
     result = repair(points)
     assert not result.estimates["manifold"] and not result.holes
     assert length(result.points[:, None] - points.reshape(8, 100, 300).mean(1)).min(1).max() < 8  # 12 apart
+
+
+@pytest.mark.parametrize("n_points", [400, 12_000])
+def test_a_solid_of_six_dimensions_is_even_with_few_points_or_many(n_points):
+    result = denoise(datasets.cylinder_6d().points, n_points)
+    assert result.summary["status"] == "converged"
+    assert uneven(result.points @ np.linalg.svd(result.points[:400], full_matrices=False)[2][:10].T) < 0.1
+
+
+def test_the_summary_says_when_no_even_sample_was_found(monkeypatch):
+    monkeypatch.setattr("rmlop_dask.engine.drafting._ROUNDS", 0)
+    result = repair(sphere(2000), [([0, 0, 1], 0.2)], 500)
+    assert (len(result), result.summary["status"], result.holes[0].status) == (500, "not even", "cannot be closed")
+    assert "no even sample" in describe(result.summary)

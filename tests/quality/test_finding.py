@@ -63,6 +63,11 @@ def test_holes_of_four_spacings_are_found():
     assert len(missed) <= 2, missed
 
 
+def test_a_hole_a_few_spacings_from_the_border_of_a_narrow_trough_is_found():
+    found = [len(find_holes(datasets.cylinder(rng=seed).points, n_points=230)) for seed in range(40)]
+    assert max(found) == 1 and sum(found) >= 35
+
+
 def test_the_middle_of_a_ring_is_left_open_unless_a_radius_allows():
     points = _ring(6000, 0)
     result = repair(points)

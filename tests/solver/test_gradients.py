@@ -80,6 +80,16 @@ def test_the_repair_operator_is_the_laplacian_on_a_sphere():
     assert np.median(np.linalg.norm(bends + 2 * points, axis=1)) < 0.05
 
 
+@pytest.mark.parametrize("dimension", [1, 2, 3, 6])
+def test_the_repair_operator_is_exact_on_quadratic_functions(dimension):
+    rng = np.random.default_rng(dimension)
+    flat, form = rng.uniform(-1, 1, (2000, dimension)), rng.normal(size=(dimension, dimension))
+    points = flat @ np.linalg.qr(rng.normal(size=(8, dimension)))[0].T
+    values = np.einsum("ik,kl,il->i", flat, form, flat) + flat @ rng.normal(size=dimension)
+    found = laplacian(points, np.flatnonzero(np.abs(flat).max(1) < 0.7), dimension, 1.0)[0] @ values
+    assert np.median(found) == pytest.approx(2 * np.trace(form), rel=0.1)
+
+
 def dense_terms(state, dimension, spacing):
     """The three terms of Eq. 18 over all of Q at once, with no chunks, halos or neighbour lists."""
     points, reach = state.points, state.calls[0].reach
