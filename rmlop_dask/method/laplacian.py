@@ -35,13 +35,15 @@ def stencil_size(dimension: int) -> int:
     return 2 * term_count(dimension) + 1 if dimension > 1 else 5
 
 
-def stencils(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float, surplus: bool = True) -> Stencils:
-    """The stencils of some `rows` of `points`. Their `surplus` takes a second fit, and may be left out."""
+def stencils(
+    points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float, surplus: np.ndarray | bool = False
+) -> Stencils:
+    """The stencils of some `rows` of `points`. A `surplus` takes a second fit, and is zero where it is not asked."""
     tree, order = build(points)
     count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
     patch, mixes = empty_patch(sketch, sketch, dimension, count), _derivatives(dimension)
     sample = tree, points.take(order, axis=0), points[rows]
-    index, *rest = _stencils(*sample, count, spacing, mixes, surplus or not mixes.any(), patch, room(count))
+    index, *rest = _stencils(*sample, count, spacing, mixes, np.full(len(rows), surplus), patch, room(count))
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
@@ -53,7 +55,7 @@ def laplacian(
     The paper's Gaussian weights do not reproduce linear functions, so their minimiser is uneven and flat.
     These are the Laplacian of a local quadric, and exact on quadratic functions of the tangent coordinates.
     """
-    local = stencils(points, rows, dimension, spacing, surplus=False)
+    local = stencils(points, rows, dimension, spacing)
     return local.matrix(local.laplace, len(points)), local.frames
 
 
@@ -94,12 +96,12 @@ def _stencils(
     count: int,
     spacing: float,
     mixes: np.ndarray,
-    with_surplus: bool,
+    with_surplus: np.ndarray,
     patch: Patch,
     found: Found,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch, terms, _ = sizes(patch)
-    index, surplus = np.empty((len(centers), count), np.uint32), np.empty((len(centers), count * with_surplus))
+    index, surplus = np.empty((len(centers), count), np.uint32), np.zeros((len(centers), count))
     second = np.empty((len(centers), len(mixes), count))
     frames, mix = np.empty((len(centers), dimension, sketch), np.float32), patch.coefficients[0]
     radius2 = spacing * spacing
@@ -127,7 +129,7 @@ def _stencils(
                 for s in range(terms):
                     mix[s] = mixes[m, s] * spacing**2 / radius2
                 _weights_of(patch, padded, own, second[i, m])
-        if with_surplus:
+        if with_surplus[i] or terms == dimension + 1:
             patch.weights[own] = 0.0
             factorise(patch, padded, 1e-3)
             for s in range(terms):
@@ -135,4 +137,5 @@ def _stencils(
             _weights_of(patch, padded, own, surplus[i])
         for j in range(count if terms == dimension + 1 else 0):  # a plane's surplus is all curvature
             second[i, 0, j] = 2 * dimension * surplus[i, j] * spacing**2 / radius2
+            surplus[i, j] *= with_surplus[i]
     return index, second, surplus, frames

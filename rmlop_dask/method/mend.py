@@ -34,7 +34,7 @@ def mend(
     # The ring's own error is averaged, and grows slowly. Detail that no quadric foresees in the ring grows fast.
     shore = backed[closest(points[support < 1], points[backed])[1] < 2 * spacing]
     shore = shore[:: 1 + len(shore) * stencil_size(dimension) // _MOST_READ]
-    local = stencils(points, shore, dimension, spacing)
+    local = stencils(points, shore, dimension, spacing, surplus=True)
     surplus2, bend2 = (np.sum((local.matrix(w, len(points)) @ points) ** 2) for w in (local.surplus, local.laplace))
     # Noise leaves some surplus, and so does plain curvature, which the fit's ridge shrinks.
     detail = np.sqrt(max((surplus2 - 0.002 * bend2) / max(len(shore), 1) - 0.06 * ring, 0.0))

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist, pdist
 from rmlop_dask import datasets
 from rmlop_dask.method.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
 from rmlop_dask.method.laplacian import laplacian
+from rmlop_dask.method.least_squares import minimise
 
 COUNT, REACH = 24, 1.5
 
@@ -126,3 +127,16 @@ def test_the_force_that_ends_the_steps_is_near_the_dense_one(chunked):
     """Between renewals, a point may meet one that is not on its list."""
     spacing, _, last = chunked
     assert np.linalg.norm(last.gradient - sum(dense_terms(last, 2, spacing))) < 0.5 * np.linalg.norm(last.gradient)
+
+
+@pytest.mark.parametrize("largest_band", [4e7, 0])
+def test_a_sparse_energy_has_the_minimum_that_a_dense_solve_gives(monkeypatch, largest_band):
+    monkeypatch.setattr("rmlop_dask.method.least_squares._LARGEST_BAND", largest_band)
+    rng = np.random.default_rng(0)
+    sides = [rng.normal(size=(rows, 60)) * (rng.uniform(size=(rows, 60)) < 0.1) for rows in (80, 30)]
+    first, second = (side - np.roll(side, 1, axis=1) for side in sides)  # blind to a constant
+    values, free, pull = rng.normal(size=(60, 2)), rng.permutation(60)[:40], rng.uniform(size=40)
+    energy, expected = first.T @ first + 3 * second.T @ second, values.copy()
+    expected[free] -= np.linalg.solve(energy[free][:, free] + np.diag(pull), energy[free] @ values)
+    terms = [tuple(map(sparse.csr_array, term)) for term in ((first, first), (second, 3 * second))]
+    assert minimise(terms, values, free, pull) == pytest.approx(expected, abs=1e-4)
