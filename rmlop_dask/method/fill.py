@@ -64,17 +64,24 @@ def fill_hole(
 def _relax(
     patch: np.ndarray, known: np.ndarray, balls: Sequence[Ball], radius: float, dimension: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Smooth the patch, and resample it where that stretched it, until it rests. If it will not, make it flat."""
+    """Smooth the patch, and resample it where that stretched it, until it rests.
+
+    If it will not, a marked hole keeps the shape that it started with, and a found one, which is less sure, is flat.
+    """
     spacing, flat = radius / packing(dimension), all(ball.flat for ball in balls)
-    bounds, start = [ball._replace(radius=1.5 * ball.radius) for ball in balls], patch
+    bounds, start, last = [ball._replace(radius=1.5 * ball.radius) for ball in balls], patch, np.inf
     for turn in range(_MOST_ROUNDS):
         if not len(patch):
             break
         points, support = np.concatenate([patch, known]), np.repeat([0.0, 1.0], [len(patch), len(known)])
         smooth = smoothest(points, points, support, dimension, spacing, flat, turn > 0)
         moves, wild = (smooth - points)[: len(patch)], excess(points, smooth, support, spacing)
-        if wild > 0.5 and turn == _MOST_ROUNDS - 1 and not flat:
-            return _relax(start, known, [ball._replace(flat=True) for ball in balls], radius, dimension, rng)
+        if not flat and (wild > 0.5 if turn == _MOST_ROUNDS - 1 else turn > 1 and wild > max(last, 0.7)):
+            if any(ball.shore is not None for ball in balls):
+                return _relax(start, known, [ball._replace(flat=True) for ball in balls], radius, dimension, rng)
+            patch = _apart(_between(start, known, dimension, rng), known, _CROWDED * radius)
+            break
+        last = wild
         patch = _apart(_between(patch + moves / max(wild, 1), known, dimension, rng), known, _CROWDED * radius)
         patch = patch[depths(patch, bounds)[0] < 1]
         if turn and np.linalg.norm(moves, axis=1).max() < 0.7 * spacing:

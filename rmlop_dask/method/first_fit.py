@@ -221,7 +221,7 @@ def first_level(
         tally(ballot, patch, found, count, said)
         part = _root(parent, center)
         if dimension == 1:  # chance leaves gaps in a curve that no small patch spans
-            count = search(tree, rows[center], 6 * fewest, np.inf, found)
+            count = search(tree, rows[center], max(6 * fewest, count), np.inf, found)
         for j in range(count):
             if dimension == 1 or patch.weights[j] > 0.3:
                 parent[_root(parent, int(np.int64(found.index[j])))] = part

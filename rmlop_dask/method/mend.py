@@ -27,8 +27,10 @@ def mend(
     if dimension == 1 and not flat and excess(points, mended, support, spacing) > 0.25:
         # Carrying a tight bend across would stretch the arc far beyond the cubic that its points were counted for.
         mended = smoothest(points, rows, support, dimension, spacing, flat, final=False)
-    if not flat and excess(points, mended, support, spacing) > 1:
+    if not flat and excess(points, mended, support, spacing) > (0.5 if dimension > 1 else 1):
+        # The solve is not to be trusted: the points stay, and a membrane gives the rest of their rows.
         mended = smoothest(points, rows, support, dimension, spacing, True)
+        mended[support < 1, : points.shape[1]] = points[support < 1]
     backed = np.flatnonzero(support == 1)
     depth, ring = closest(points[backed], points)[1] / spacing, float(np.median(variance[backed]))
     # The ring's own error is averaged, and grows slowly. Detail that no quadric foresees in the ring grows fast.

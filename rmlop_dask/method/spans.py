@@ -13,25 +13,40 @@ Span = tuple[np.ndarray, np.ndarray]
 
 
 def spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list[Span]:
-    """A rim that runs on out of the balls is an outer border, unless there is no other: then a bay is meant."""
-    pieces = [(piece, depths(piece.points, balls)[0] < 1) for piece in loops(rim, radius)]
-    bays = [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in pieces if inside.any()]
+    """Lines from the rims that the balls mean.
+
+    A found hole means the rim of its shore. A mark means the rims that it holds. If none of those faces a gap,
+    it means a bay of a rim that runs on out of it; or failing that, the open end of a tube.
+    """
+    pieces, domed = loops(rim, radius), not all(ball.flat for ball in balls)
+    held = [piece for piece in pieces if (depths(piece.points, balls)[0] < 1).mean() > 0.9]
     if pieces and (shores := [ball.shore for ball in balls if ball.shore is not None]):
-        nearest = np.argmin([closest(piece.points, np.array(shores))[1] for piece, _ in pieces], axis=0)
-        meant, bays = [pieces[number][0] for number in np.unique(nearest)], []
-    else:
-        meant = [piece for piece, inside in pieces if inside.mean() > 0.9]
-    others = [piece for piece, inside in pieces if inside.mean() > 0.9]
-    return _spans(meant, others, not all(ball.flat for ball in balls), dimension) or _spans(
-        bays, bays, False, dimension
-    )
+        nearest = np.argmin([closest(piece.points, np.array(shores))[1] for piece in pieces], axis=0)
+        return _spans([pieces[number] for number in np.unique(nearest)], held, domed, dimension)
+    spans = _spans(held, held, domed, dimension)
+    bays = _within(pieces, _idle(balls, spans))
+    spans += _spans(bays, bays, False, dimension)
+    ends = [piece for piece in _within(held, _idle(balls, spans)) if np.linalg.norm(piece.outward.mean(0)) > 0.7]
+    return spans + _spans([end for end in ends if len(end.points) > 3 * dimension], [], domed, dimension, -0.2)
 
 
-def _spans(pieces: list[Rim], others: list[Rim], domed: bool, dimension: int) -> list[Span]:
+def _idle(balls: list[Ball], spans: list[Span]) -> list[Ball]:
+    """The balls in which no line starts."""
+    return [ball for ball in balls if not any((depths(starts, [ball])[0] < 1).any() for starts, _ in spans)]
+
+
+def _within(pieces: list[Rim], balls: list[Ball]) -> list[Rim]:
+    """The parts of the pieces that lie in the balls."""
+    parts = [(piece, depths(piece.points, balls)[0] < 1) for piece in pieces]
+    return [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in parts if inside.any()]
+
+
+def _spans(pieces: list[Rim], others: list[Rim], domed: bool, dimension: int, least: float = 0.3) -> list[Span]:
     """The two ends of straight lines from each piece of rim to whatever it faces.
 
     That is another piece, across a band cut round a tube or the moat round an island; or its own far side,
-    where it winds; or else its own mean, to which a cone always closes. An outer border faces none of these.
+    where it winds; or else its own mean, to which a cone always closes. An outer border faces none of these:
+    the mean cosine of a piece towards its target must be at `least` so much.
     """
     spans = []
     for piece in pieces:
@@ -49,7 +64,7 @@ def _spans(pieces: list[Rim], others: list[Rim], domed: bool, dimension: int) ->
                 mutual = np.minimum(facing(piece, other.points[across]), back).mean()
                 if mutual > 0.3 and mutual > score - 0.25:
                     targets, score, dome = other.points[across], mutual + 0.25, False
-        if score < (0.3 if dimension < 3 else 0.15):
+        if score < (least if dimension < 3 else least / 2):
             continue
         ahead = facing(piece, targets) > -0.3
         starts, ends = piece.points[ahead], targets[ahead]

@@ -127,6 +127,10 @@ def test_a_thin_wire_and_a_small_part_are_kept():
     assert reach(output, np.concatenate([wire, small])).max() < 1.2 * np.sqrt(4 * np.pi / 6000)
 
 
+def test_no_row_of_a_curve_is_an_outlier_for_noise_wider_than_its_steps():
+    assert denoise(sphere(6000, 0.01, columns=2), 600).summary["counts"]["outliers"] < 10
+
+
 def test_crossing_sheets_keep_their_places():
     points = np.concatenate([plane(10_000, 0.004), plane(10_000, 0.004, seed=1)[:, [0, 2, 1]]])
     result = repair(points, n_points=6000)

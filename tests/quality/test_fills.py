@@ -68,6 +68,20 @@ def test_a_band_round_a_tube_is_bridged_and_its_ends_stay_open():
     assert length(result.points[:, :2]).min() > 0.48
 
 
+def test_a_marked_end_of_a_tube_is_capped_and_the_other_stays_open():
+    result = repair(tube(20_000, 0.004), [([0, 0, 1.6], 0.7)], 6000)
+    near_axis = result.points[length(result.points[:, :2]) < 0.1, 2]
+    assert result.holes[0].status == "filled" and len(near_axis) and 1.5 < near_axis.min() <= near_axis.max() < 2.3
+
+
+def test_a_marked_bay_is_filled_even_beside_a_marked_hole():
+    points = plane(12_000, 0.003)
+    balls = [([0.85, 0, 0], 0.25), ([0.4, 0, 0], 0.15)]
+    points = points[np.all([length(points - center) > radius for center, radius in balls], axis=0)]
+    result = repair(points, [(center, 1.1 * radius) for center, radius in balls], 3000)
+    assert reach(result.points, [[0.75, 0, 0], [0.4, 0, 0]]).max() < 0.04
+
+
 def test_a_flat_fill_spans_a_lake_and_a_curved_one_does_not():
     points = plane(30_000, 0.002)
     points[:, 2] += 0.5 * (np.hypot(abs(points[:, 0]) - 0.5, points[:, 1]) ** 2 - 0.09)  # two bowls
