@@ -190,7 +190,8 @@ def first_level(
             height2 += patch.mean[a] ** 2
             for j in range(count):
                 patch.offsets[a, j] -= patch.mean[a]
-        cutoff2 = (2 * across + 18) * noise2 / radius2 + 1e-5
+        # A curve's few neighbours may all lie to one side, and then its bend alone lifts a clean row off their line.
+        cutoff2 = (2 * across + 18) * noise2 / radius2 + (1e-5 if dimension > 1 else 3e-3)
         tolerance2 = max(cutoff2, 16 * patch.spreads[dimension])
         if filled == 0 or height2 > tolerance2 or (sparse and apart > 12 + 3 * dimension):
             continue

@@ -131,6 +131,13 @@ def test_no_row_of_a_curve_is_an_outlier_for_noise_wider_than_its_steps():
     assert denoise(sphere(6000, 0.01, columns=2), 600).summary["counts"]["outliers"] < 10
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_clean_curve_sampled_at_random_stays_whole(seed):
+    turn = np.random.default_rng(seed).uniform(0, 8 * np.pi, 1500)
+    steps = np.diff(np.sort(denoise(np.column_stack([np.cos(turn), np.sin(turn), 0.15 * turn])).points[:, 2]))
+    assert steps.max() < 2.5 * steps.mean()
+
+
 def test_crossing_sheets_keep_their_places():
     points = np.concatenate([plane(10_000, 0.004), plane(10_000, 0.004, seed=1)[:, [0, 2, 1]]])
     result = repair(points, n_points=6000)
