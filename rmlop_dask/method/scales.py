@@ -101,8 +101,9 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
             if near and dimension + 1 < sketch and wider[dimension] > 0.35 and gaps[level, dimension] > 8:
                 return dimension + 1, True
         return dimension, True
-    # A sparse, winding curve is straight over only a few rows. So by chance is a sparse sheet, but it is flat beyond.
-    if gaps[0, :1].sum() > 3.2 and counts[0] == 6 and gaps[1:2, 1:2].sum() < 3:
+    # A sparse, winding curve is straight over only a few rows. So, nearly, is a sparse sheet, but it is flat beyond.
+    flat = spectra[1:2, 2:].sum() < 0.4 * spectra[1:2, 1:2].sum()
+    if gaps[0, :1].sum() > (_CLEAR_GAP if flat else 3.2) and counts[0] == 6:
         return 1, True
     if sketch <= 8 and spectra[-1, -1] > 0.15 and spectra[len(counts) // 2, -1] > 0.45:
         return sketch, True
