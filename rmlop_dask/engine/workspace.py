@@ -54,7 +54,8 @@ def passing_scratch(
     if place is None and not runner.is_local:
         raise InputError("workers on other machines need a place that they all see: give store or scratch")
     scratch = ZarrScratch((place or Folder.at(tempfile.gettempdir())) / run_name())
-    scratch.cache_bytes = min(scratch.cache_bytes, size // 4 + _SPARE_BYTES // 4)
+    if runner.shares_memory:
+        scratch.cache_bytes = min(scratch.cache_bytes, (size + _SPARE_BYTES) // 4)
     try:
         prove_sight(runner, [scratch.root], inputs)
         runner.attach(scratch)
