@@ -1,11 +1,10 @@
 """The minimiser of the repair term over a hole: the smoothest patch that continues the ring round it."""
 
 import numpy as np
-from scipy import sparse
 
 from .jit import kernel
 from .laplacian import Stencils, reached, stencil_size, stencils
-from .least_squares import band_order, minimise
+from .least_squares import Rows, band_order, both_ways, minimise, plus_differences
 from .lift import interpolate
 from .neighbors import closest, neighbors
 from .sampling import packing, thin
@@ -62,16 +61,18 @@ def _plate(
     rows, free = np.flatnonzero(np.isfinite(hops)), hops <= (3 if final else 1) * (dimension < 3)
     ring = support[rows] == 1
     local = stencils(points, rows, dimension, spacing, ~ring)
-    plain, links = local.matrix(local.laplace, len(points)), _links(local, rows, len(points))
-    operator, stiffness, bend2 = plain, 0.0, 0.0
+    place = np.full(len(points), -1, np.int32)
+    place[rows] = np.arange(len(rows))
+    links = both_ways(place[local.index], 0.25 / local.index.shape[1])
+    weights, stiffness, bend2 = local.laplace, 0.0, 0.0
     if dimension == 2 and ring.any():
-        grain = _grain(local, points, rows, ring, spacing)
-        operator = local.matrix(np.einsum("ikl,iklj->ij", grain, local.second[:, _HESSIAN]), len(points))
-    surplus, weighed = local.matrix(np.sqrt(3) * local.surplus, len(points)), operator
+        weights = np.einsum("ikl,iklj->ij", _grain(local, points, rows, ring, spacing), local.second[:, _HESSIAN])
+    operator = weighed = local.matrix(weights)
     if dimension < 4 and ring.any() and final:
-        curvature = plain @ ((points - points[rows[0]]) / spacing)
+        curvature = local.apply(local.laplace, (points - points[rows[0]]) / spacing)
         stiffness, bend2 = _stiffness(curvature, links, ring), np.mean((curvature[ring] ** 2).sum(1))
-        weighed = (sparse.diags_array(1 + stiffness * links.sum(1), format="csr") - stiffness * links) @ operator
+        weighed = plus_differences(operator, links, 1.0, stiffness, len(points))
+    surplus = local.matrix(np.sqrt(3) * local.surplus)
     order = rows[band_order(links)]
     order = order[free[order]]
     pull = support[order] ** 2 * (3 + 3.5 * stiffness * bend2 if dimension > 1 else 0.1) + 1e-12
@@ -91,10 +92,12 @@ def _membrane(
     """Each free point at the mean of its neighbours, and so within the range of the shore; then back to its place."""
     free, (count, sketch) = np.flatnonzero(support < 1), points.shape
     index = neighbors(points, points[free], min(4 * dimension + 1, count))[0]
-    links = sparse.csr_array((np.ones(index.size), (np.repeat(free, index.shape[1]), index.ravel())), (count, count))
-    links += links.T
-    order = free[band_order(links[free][:, free])]
-    energy = sparse.eye_array(count, format="csr"), sparse.diags_array(links.sum(1), format="csr") - links
+    near = np.full((count, index.shape[1]), -1, np.int32)
+    near[free] = index
+    links, each = both_ways(near, 1.0), Rows(np.ones(count), np.arange(count, dtype=np.int32), np.arange(count + 1))
+    order = band_order(links)
+    order = order[support[order] < 1]
+    energy = each, plus_differences(each, links, 0.0, 1.0, count)
     result = minimise([energy], values, order, 30 * support[order] ** 2 + 1e-9)
     frames = stencils(np.ascontiguousarray(result[:, :sketch]), free, dimension, spacing).frames
     along = np.einsum("ikx,ix->ik", frames, points[free] - result[free, :sketch])
@@ -142,18 +145,12 @@ def _nearness(places: np.ndarray, shore: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _links(local: Stencils, rows: np.ndarray, points: int) -> sparse.csr_array:
-    """Symmetric weights between the rows that are neighbours."""
-    links = local.matrix(np.full(local.index.shape, 0.25 / local.index.shape[1]), points)[:, rows]
-    return links + links.T
-
-
-def _stiffness(curvature: np.ndarray, links: sparse.csr_array, ring: np.ndarray) -> float:
+def _stiffness(curvature: np.ndarray, links: Rows, ring: np.ndarray) -> float:
     """The weight of differences of curvature: high if, on the ring, they are small beside the curvature itself."""
-    first, second = np.repeat(np.arange(len(ring)), np.diff(links.indptr)), links.indices
-    known = ring[first] & ring[second]
-    if not known.any():
+    first, second = np.repeat(np.arange(len(ring)), np.diff(links.starts)), links.columns
+    known = np.flatnonzero(ring[first] & ring[second] & (first <= second))
+    if not len(known):
         return 0.0
-    change = np.mean((curvature[first[known]] - curvature[second[known]]) ** 2)
+    change = np.mean((curvature.take(first[known], axis=0) - curvature.take(second[known], axis=0)) ** 2)
     ratio = np.mean(curvature[ring] ** 2) / (change + 1e-300)
     return float(min(3.0 * ratio**2, 1000.0))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .jit import Special, kernel, special
+from .least_squares import rows_of, slope
 
 BORDER_STIFFNESS = 2.0
 REPAIR_STIFFNESS = 0.15
@@ -101,23 +102,8 @@ def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, 
 
 def repair_gradient(points: np.ndarray, laplacian: sparse.csr_array) -> np.ndarray:
     """The whole gradient of E3 = c/2 · |LQ|² (Eq. 11). Eq. 19 leaves out the neighbours' terms."""
-    return _there_and_back(points, laplacian.data, laplacian.indices, laplacian.indptr, REPAIR_STIFFNESS)
-
-
-@kernel
-def _there_and_back(
-    points: np.ndarray, weights: np.ndarray, columns: np.ndarray, starts: np.ndarray, factor: float
-) -> np.ndarray:
-    """`factor` LᵀLQ, for L in compressed rows. SciPy's products take longer to set up than a small L to apply."""
-    total = np.zeros(points.shape)
-    for row in range(len(starts) - 1):
-        for a in range(points.shape[1]):
-            bend = 0.0
-            for n in range(starts[row], starts[row + 1]):
-                bend += weights[n] * points[np.uint32(columns[n]), a]
-            for n in range(starts[row], starts[row + 1]):
-                total[np.uint32(columns[n]), a] += factor * bend * weights[n]
-    return total
+    rows = rows_of(laplacian)
+    return REPAIR_STIFFNESS * slope(rows, rows, points)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The operator L of the repair term (Eq. 11), as weights on each point's nearest neighbours."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import sparse
 
 from .jit import inner, kernel
 from .lanes import add_scaled, scale
+from .least_squares import Rows
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
 from .tree import Found, Tree, build, nearest, room
 
@@ -24,10 +26,14 @@ class Stencils(NamedTuple):
         """The weights of the Laplacian, times spacing²."""
         return self.second[:, ::2].sum(1)
 
-    def matrix(self, weights: np.ndarray, points: int) -> sparse.csr_array:
+    def matrix(self, weights: np.ndarray) -> Rows:
         """`weights`, one for each neighbour, as an operator on all points."""
         rows, count = self.index.shape
-        return sparse.csr_array((weights.ravel(), self.index.ravel(), np.arange(rows + 1) * count), (rows, points))
+        return Rows(weights.ravel(), self.index.ravel(), np.arange(rows + 1) * count)
+
+    def apply(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """That operator times `values`."""
+        return (weights[:, None] @ values.take(self.index, axis=0))[:, 0]
 
 
 def stencil_size(dimension: int) -> int:
@@ -56,7 +62,7 @@ def laplacian(
     These are the Laplacian of a local quadric, and exact on quadratic functions of the tangent coordinates.
     """
     local = stencils(points, rows, dimension, spacing)
-    return local.matrix(local.laplace, len(points)), local.frames
+    return sparse.csr_array(tuple(local.matrix(local.laplace)), (len(rows), len(points))), local.frames
 
 
 def reached(index: np.ndarray) -> np.ndarray:
@@ -64,6 +70,7 @@ def reached(index: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.bincount(index.ravel()))
 
 
+@functools.cache
 def _derivatives(dimension: int) -> np.ndarray:
     """The rows of `Stencils.second`, as sums of a quadric's coefficients. A plane has none of these."""
     first, second = np.tril_indices(dimension)

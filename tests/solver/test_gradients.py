@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist, pdist
 from rmlop_dask import datasets
 from rmlop_dask.method.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
 from rmlop_dask.method.laplacian import laplacian
-from rmlop_dask.method.least_squares import minimise
+from rmlop_dask.method.least_squares import both_ways, minimise, plus_differences, rows_of
 
 COUNT, REACH = 24, 1.5
 
@@ -138,5 +138,15 @@ def test_a_sparse_energy_has_the_minimum_that_a_dense_solve_gives(monkeypatch, l
     values, free, pull = rng.normal(size=(60, 2)), rng.permutation(60)[:40], rng.uniform(size=40)
     energy, expected = first.T @ first + 3 * second.T @ second, values.copy()
     expected[free] -= np.linalg.solve(energy[free][:, free] + np.diag(pull), energy[free] @ values)
-    terms = [tuple(map(sparse.csr_array, term)) for term in ((first, first), (second, 3 * second))]
+    terms = [[rows_of(sparse.csr_array(side)) for side in term] for term in ((first, first), (second, 3 * second))]
     assert minimise(terms, values, free, pull) == pytest.approx(expected, abs=1e-4)
+
+
+def test_differences_from_linked_rows_are_the_graphs_laplacian():
+    rng = np.random.default_rng(0)
+    index, matrix = rng.integers(-1, 30, (30, 5), np.int32), sparse.random_array((30, 50), density=0.1, rng=rng).tocsr()
+    links = np.sum(index[:, :, None] == np.arange(30), axis=1) * 0.5
+    links += links.T
+    found = plus_differences(rows_of(matrix), both_ways(index, 0.5), 2.0, 3.0, 50)
+    expected = (2 * np.eye(30) + 3 * (np.diag(links.sum(1)) - links)) @ matrix
+    assert sparse.csr_array(tuple(found), (30, 50)).toarray() == pytest.approx(expected)
