@@ -13,7 +13,7 @@ from ..method.attributes import blend
 from ..method.holes import Ball, depths, hole_weights
 from ..method.lift import lift, nearness_weights
 from ..method.mend import mend, shore_weights
-from ..method.renewal import Layout, border_variance, settle
+from ..method.renewal import Layout, border_variance, near_seeds, settle
 from ..method.sketch import Sketch
 from .drafting import Fill, chunks_round, collect, surroundings
 from .fitting import load_surface
@@ -81,9 +81,13 @@ def _lift(
     """Write `lifted/c`, and return it without its rows."""
     surface, carried = load_surface(scratch, near.chunk), scratch.get(f"carried/{near.chunk}")
     points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
-    points, support = settle(points, field["exposed"], surface, load_seeds(scratch, near, points.shape[1]), layout)
+    seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
+    points, support = settle(points, field["exposed"], surface, seeds, layout)
     rows, variance = lift(surface, carried["rest"], points, field["frames"], support > 0)
-    variance += border_variance(field["leeway"], layout, surface.frames.shape[1]) * (support == 1)
+    leeway = field["leeway"].copy()
+    if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
+        leeway[near_seeds(points, seeds, layout, dimension)[0]] = np.inf
+    variance += border_variance(leeway, layout, dimension) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):
@@ -91,7 +95,7 @@ def _lift(
         hole[loose] = np.array([ball.number for ball in near.balls])[depths(points[loose], near.balls)[1]]
     record = {"points": points, "rows": rows, "support": support, "hole": hole, "tau": tau, "variance": variance}
     if kinds:
-        index, weights = nearness_weights(surface.rows, points, surface.frames.shape[1] + 2)
+        index, weights = nearness_weights(surface.rows, points, dimension + 2)
         record |= {name: blend(carried[name], kind, index, weights) for name, kind in kinds.items()}
     scratch.put(f"lifted/{near.chunk}", record)
     return {name: values[:0].copy() for name, values in record.items()}

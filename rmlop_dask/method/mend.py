@@ -37,10 +37,10 @@ def mend(
     shore = backed[closest(points[support < 1], points[backed])[1] < 2 * spacing]
     shore = shore[:: 1 + len(shore) * stencil_size(dimension) // _MOST_READ]
     local = stencils(points, shore, dimension, spacing, surplus=True)
-    surplus2 = np.sum(local.apply(local.surplus, points) ** 2) / max(len(shore), 1)
-    detail = np.sqrt(max(surplus2 - 0.06 * ring, 0.0))
-    growth = 1 + 0.2 * depth ** (2 if dimension == 1 else 1)
-    return mended, ring * growth + 0.11 * detail * spacing * depth**2.6
+    surplus2, bend2 = (np.sum(local.apply(w, points) ** 2) for w in (local.surplus, local.laplace))
+    # Noise leaves some surplus, and so does plain curvature, which the fit's ridge shrinks.
+    detail = np.sqrt(max((surplus2 - 0.002 * bend2) / max(len(shore), 1) - 0.06 * ring, 0.0))
+    return mended, ring * (1 + 0.1 * depth**2) + 0.11 * detail * spacing * depth**2.6
 
 
 def shore_weights(
