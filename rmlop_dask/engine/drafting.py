@@ -257,7 +257,7 @@ def _judge(
         return None, gap.rest
     shore = take(ring, near_box(ring["points"], gap.center[None], gap.radius))
     held = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
-    rest = np.concatenate([scratch.get(f"carried/{chunk}")["rest"][some] for chunk, some in held.items()]).mean(0)
+    rest = np.hstack([scratch.get(f"carried/{chunk}")["rest"][:, some] for chunk, some in held.items()]).mean(1)
     if largest is not None:
         return gap.radius <= largest, rest
     around = _nearby(scratch, name, gap.center[None], chunks, survey_radius(gap, scales.dimension))

@@ -15,6 +15,7 @@ from ..method.lift import lift, nearness_weights
 from ..method.mend import mend, shore_weights
 from ..method.renewal import Layout, border_variance, near_seeds, settle
 from ..method.sketch import Sketch
+from ..method.tree import points_at
 from .drafting import Fill, chunks_round, collect, surroundings
 from .fitting import load_surface
 from .runner import Runner
@@ -79,11 +80,12 @@ def _lift(
     scratch: Scratch, layout: Layout, kinds: Mapping[str, Kind], step: int, renewal: int, near: Neighborhood
 ) -> Record:
     """Write `lifted/c`, and return it without its rows."""
-    surface, carried = load_surface(scratch, near.chunk), scratch.get(f"carried/{near.chunk}")
+    carried = scratch.get(f"carried/{near.chunk}")
+    surface = load_surface(scratch, near.chunk, carried["rest"])
     points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
     points, support = settle(points, field["exposed"], surface, seeds, layout)
-    rows, variance = lift(surface, carried["rest"], points, field["frames"], support > 0)
+    rows, variance = lift(surface, points, field["frames"], support > 0)
     leeway = field["leeway"].copy()
     if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
         leeway[near_seeds(points, seeds, layout, dimension)[0]] = np.inf
@@ -95,7 +97,7 @@ def _lift(
         hole[loose] = np.array([ball.number for ball in near.balls])[depths(points[loose], near.balls)[1]]
     record = {"points": points, "rows": rows, "support": support, "hole": hole, "tau": tau, "variance": variance}
     if kinds:
-        index, weights = nearness_weights(surface.rows, points, dimension + 2)
+        index, weights = nearness_weights(points_at(surface.tree, np.arange(surface.tree.size)), points, dimension + 2)
         record |= {name: blend(carried[name], kind, index, weights) for name, kind in kinds.items()}
     scratch.put(f"lifted/{near.chunk}", record)
     return {name: values[:0].copy() for name, values in record.items()}

@@ -92,10 +92,10 @@ def halo_size(dimension: int, rows_per_output: float) -> int:
     return cell_count(max(800, 50 * rows_per_output) * 2.0 ** (min(dimension, 5) - 2) + 200)
 
 
-def load_surface(scratch: Scratch, chunk: int) -> Surface:
-    """A chunk's surface, in the sketch."""
+def load_surface(scratch: Scratch, chunk: int, rest: np.ndarray | None = None) -> Surface:
+    """A chunk's surface in the sketch or, given the `rest` that it carries, whole."""
     record = scratch.get(f"surface/{chunk}")
-    return Surface(restore(record["rows"], record["nodes"]), *(record[name] for name in Surface._fields[1:]))
+    return Surface(restore(record["axes"], record["nodes"], rest), *(record[name] for name in Surface._fields[1:]))
 
 
 def _probe(
@@ -145,9 +145,8 @@ def _fit(
     record, own = rows_with_halo(scratch, chunk, others, cells, search, scales.stride)
     halo = len(record["rows"]) - own
     surface, source = denoise_rows(record.pop("rows"), sketch, scales, total)  # popped, so that it is freed early
-    is_own, rows = source < own, np.ascontiguousarray(surface.rows[:, :sketch])
-    arrays = dict(zip(Surface._fields[2:], surface[2:], strict=True))
-    scratch.put(f"surface/{chunk}", {"rows": rows, "nodes": surface.tree.nodes, "own": is_own, **arrays})
-    scratch.put(f"carried/{chunk}", {"rest": surface.rows[:, sketch:].copy(), **take(attributes_of(record), source)})
+    is_own, tree, arrays = source < own, surface.tree, dict(zip(Surface._fields[1:], surface[1:], strict=True))
+    scratch.put(f"surface/{chunk}", {"axes": tree.axes, "nodes": tree.nodes, "own": is_own, **arrays})
+    scratch.put(f"carried/{chunk}", {"rest": tree.rest, **take(attributes_of(record), source)})
     volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
     return Sheet(int(is_own.sum()), own - int(is_own.sum()), halo, volume)

@@ -10,7 +10,7 @@ from .neighbors import neighbors
 from .rims import Rim, facing, loops
 from .sampling import packing
 from .scales import Scales, ball_volume
-from .tree import Found, Tree, build, room, search
+from .tree import Found, Tree, build, read, room, search
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
@@ -79,20 +79,19 @@ def survey_radius(gap: Gap, dimension: int) -> float:
 
 def is_small(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> bool:
     """Whether the gap is at most `LARGEST_SHARE` of the connected part of `points` on its shore, itself included."""
-    tree, order = build(points)
     enough, links = math.ceil(gap.missing * (1 / LARGEST_SHARE - 1)), 4 * dimension + 2
-    return _reaches(tree, points.take(order, axis=0), gap.shore, links, 2.6 * radius, enough, room(links))
+    return _reaches(build(points)[0], gap.shore, links, 2.6 * radius, enough, room(links))
 
 
 @kernel
-def _reaches(
-    tree: Tree, points: np.ndarray, start: np.ndarray, links: int, limit: float, enough: int, found: Found
-) -> bool:
+def _reaches(tree: Tree, start: np.ndarray, links: int, limit: float, enough: int, found: Found) -> bool:
     """Whether steps to each point's `links` nearest within `limit` lead from `start` to `enough` points."""
-    seen, queue = np.zeros(len(points), np.bool_), np.empty(len(points), np.uint32)
-    done, count = -1, 0
+    seen, queue = np.zeros(tree.axes.shape[1], np.bool_), np.empty(tree.axes.shape[1], np.uint32)
+    done, count, here = -1, 0, start.copy()
     while done < count < enough:
-        for j in range(search(tree, points[queue[done]] if done >= 0 else start, links, limit * limit, found)):
+        if done >= 0:
+            read(tree, queue[done], here)
+        for j in range(search(tree, here, links, limit * limit, found)):
             if not seen[found.index[j]]:
                 seen[found.index[j]], queue[count] = True, found.index[j]
                 count += 1

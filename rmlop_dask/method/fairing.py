@@ -41,9 +41,9 @@ def smoothest(
     coarse = thin(points, packing(dimension) * wider)
     solved = _plate(points[coarse], values[coarse], support[coarse], dimension, wider, final)
     frames = stencils(points[coarse], np.arange(len(coarse)), dimension, wider).frames
-    tree, order = build(points[coarse])
+    tree = build(np.hstack([points[coarse], solved]), sketch)[0]
     result, frames = values.copy(), frames[closest(points[coarse], points[free])[0]]
-    result[free] = interpolate(tree, np.hstack([points[coarse], solved])[order], points[free], frames).rows[:, sketch:]
+    result[free] = interpolate(tree, points[free], frames).rows[:, sketch:]
     if not final:
         return result
     support = support.copy()

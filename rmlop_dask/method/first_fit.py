@@ -7,7 +7,7 @@ import numpy as np
 from .jit import inner, kernel
 from .patch import Patch, chart, fit, gather, principal_frame, regress, reweigh, set_window, sizes, tangents
 from .scales import NOISE_RADII, Scales
-from .tree import Found, Tree, nearest, search
+from .tree import Found, Tree, nearest, read, search
 
 MOST_NEIGHBORS = 3000
 _WINDOW = 1.35  # the window's squared radius, in squared distances of the farthest neighbour
@@ -84,13 +84,15 @@ def home_frames(ballot: Ballot, patch: Patch) -> np.ndarray:
 
 @inner
 def _load(
-    tree: Tree, rows: np.ndarray, center: int, wanted: int, least2: float, guess2: float, patch: Patch, found: Found
+    tree: Tree, center: int, wanted: int, least2: float, guess2: float, patch: Patch, found: Found
 ) -> tuple[int, int, float]:
     """Gather the neighbours of a row and find their principal frame, in which the row itself has no say."""
-    count, radius2 = nearest(tree, rows[center], wanted, guess2, found)
+    here = patch.origin
+    read(tree, center, here)
+    count, radius2 = nearest(tree, here, wanted, guess2, found)
     if radius2 < least2:
-        count, radius2 = search(tree, rows[center], MOST_NEIGHBORS + 0 * wanted, least2, found), least2
-    padded = gather(patch, rows, found, count, rows[center], np.sqrt(radius2))
+        count, radius2 = search(tree, here, MOST_NEIGHBORS + 0 * wanted, least2, found), least2
+    padded = gather(patch, tree, found, count, here, np.sqrt(radius2))
     for j in range(padded):
         others = j < count and found.index[j] != center
         patch.weights[j] = (1.0 - 0.7 * found.distance2[j] / radius2) ** 2 if others else 0.0
@@ -127,14 +129,7 @@ def _root(parent: np.ndarray, row: int) -> int:
 
 @kernel
 def first_level(
-    tree: Tree,
-    rows: np.ndarray,
-    scales: Scales,
-    fewest: int,
-    core: float,
-    patch: Patch,
-    found: Found,
-    ballot: Ballot,
+    tree: Tree, scales: Scales, fewest: int, core: float, patch: Patch, found: Found, ballot: Ballot
 ) -> tuple[np.ndarray, int]:
     """Cover the rows with patches. Return the connected part that each row lies in, and the number of patches.
 
@@ -145,9 +140,9 @@ def first_level(
     noise2, across = scales.noise**2, max(sketch - dimension, 1)
     least2 = min((NOISE_RADII * scales.noise) ** 2, scales.radius**2) + 2 * noise2 * (across - 1)
     least2 = least2 if scales.adaptive else scales.radius**2
-    parent = np.arange(len(rows))
+    parent = np.arange(len(ballot.home))
     number, guess2, unit, said = 0, scales.radius**2, scales.radius, np.zeros(6, np.float32)
-    for center in range(len(rows)):
+    for center in range(len(parent)):
         if ballot.sums[center, COVERED] > (1 - core) ** 2:
             continue
         # Widen a patch that is sparse, where chance can look flat, or that is thin, as one scan line is.
@@ -156,14 +151,18 @@ def first_level(
         for attempt in range(4):
             growth = 3 ** (attempt % 3 + (attempt == 3 and sparse))
             wanted = min(max(fewest * growth, 3 * count if attempt < 3 else 0), MOST_NEIGHBORS)
-            count, padded, radius2 = _load(tree, rows, center, wanted, least2, guess2 * growth, patch, found)
+            count, padded, radius2 = _load(tree, center, wanted, least2, guess2 * growth, patch, found)
             filled = _filled(patch, min(noise2 / radius2, 0.04))
             if attempt == 0:
                 guess2, sparse = radius2, radius2 > (3.2 if dimension > 1 else 40.0) * max(scales.radius**2, least2)
                 lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)
-                if scales.manifold and 3 * fewest < count < len(rows) // 4 and patch.spreads[0] * radius2 < 3 * noise2:
+                if (
+                    scales.manifold
+                    and 3 * fewest < count < len(parent) // 4
+                    and patch.spreads[0] * radius2 < 3 * noise2
+                ):
                     # A crowd no wider than its noise is a clump, unless it goes on outside the patch.
-                    wider = search(tree, rows[center], MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
+                    wider = search(tree, patch.origin, MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
                     lonely, filled = wider < min(1.15 * count + 3, MOST_NEIGHBORS), 0
                     for j in range(wider * lonely):
                         ballot.sums[found.index[j], 0] = -1e9
@@ -209,7 +208,7 @@ def first_level(
         misfit2 /= 1 - explained
         thickness2 = misfit2 / reach2
         thick = misfit2 * radius2 > 2.2 * across * noise2 and thickness2 > 0.006
-        if sparse and scales.manifold and (thick or effective < min(fewest, len(rows) / 4)):
+        if sparse and scales.manifold and (thick or effective < min(fewest, len(parent) / 4)):
             continue
 
         regress(patch, padded, sketch, sizes(patch)[3])
@@ -222,10 +221,10 @@ def first_level(
         tally(ballot, patch, found, count, said)
         part = _root(parent, center)
         if dimension == 1:  # chance leaves gaps in a curve that no small patch spans
-            count = search(tree, rows[center], max(6 * fewest, count), np.inf, found)
+            count = search(tree, patch.origin, max(6 * fewest, count), np.inf, found)
         for j in range(count):
             if dimension == 1 or patch.weights[j] > 0.3:
                 parent[_root(parent, int(np.int64(found.index[j])))] = part
-    for row in range(len(rows)):
+    for row in range(len(parent)):
         parent[row] = _root(parent, row)
     return parent, number

@@ -50,7 +50,7 @@ def kernel(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """Compile a function that only kernels call. It cannot allocate, and so counts no references.
+    """Compile a function that only kernels call. It counts no references, so it cannot allocate or return an array.
 
     It is always inlined: otherwise each cached kernel brings its own optimised copy under one name, the first
     one loaded serves all, and a result's bits depend on the stage at which a worker joined. For the same reason

@@ -48,8 +48,7 @@ def stencils(
     tree, order = build(points)
     count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
     patch, mixes = empty_patch(sketch, sketch, dimension, count), _derivatives(dimension)
-    sample = tree, points.take(order, axis=0), points[rows]
-    index, *rest = _stencils(*sample, count, spacing, mixes, np.full(len(rows), surplus), patch, room(count))
+    index, *rest = _stencils(tree, points[rows], count, spacing, mixes, np.full(len(rows), surplus), patch, room(count))
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
@@ -98,7 +97,6 @@ def _weights_of(patch: Patch, padded: int, own: int, out: np.ndarray) -> None:
 @kernel
 def _stencils(
     tree: Tree,
-    points: np.ndarray,
     centers: np.ndarray,
     count: int,
     spacing: float,
@@ -115,7 +113,7 @@ def _stencils(
     for i in range(len(centers)):
         _, radius2 = nearest(tree, centers[i], count, radius2, found)
         radius2 += 1e-6 * spacing * spacing
-        padded = gather(patch, points, found, count, centers[i], np.sqrt(radius2))
+        padded = gather(patch, tree, found, count, centers[i], np.sqrt(radius2))
         own = 0
         for j in range(padded):
             patch.weights[j] = np.exp(-3.0 * found.distance2[j] / radius2) if j < count else 0.0

@@ -14,18 +14,15 @@ _RIDGE = 1e-3
 _WIDEST = 8  # how many times the usual count of neighbours a fit may take
 
 
-def lift(
-    surface: Surface, rest: np.ndarray, places: np.ndarray, frames: np.ndarray, backed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def lift(surface: Surface, places: np.ndarray, frames: np.ndarray, backed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The full rows over the places that data back, and the expected squared error of each.
 
-    `rest` holds the columns of the surface's rows beyond the sketch. Other places keep their sketch alone.
+    Other places keep their sketch alone.
     """
     sketch = places.shape[1]
-    rows, variance = np.zeros((len(places), sketch + rest.shape[1])), np.zeros(len(places))
+    rows, variance = np.zeros((len(places), sketch + len(surface.tree.rest))), np.zeros(len(places))
     rows[:, :sketch] = places
-    full = np.hstack([surface.rows, rest]) if rest.shape[1] else surface.rows
-    rows[backed], _, roughness, nearest = interpolate(surface.tree, full, places[backed], frames[backed])
+    rows[backed], _, roughness, nearest = interpolate(surface.tree, places[backed], frames[backed])
     variance[backed] = (surface.variance[nearest] + roughness) * rows.shape[1] / sketch
     return rows, variance
 
@@ -39,15 +36,15 @@ class Interpolated(NamedTuple):
     nearest: np.ndarray
 
 
-def interpolate(tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray) -> Interpolated:
-    """Interpolate `rows`, whose sketches `tree` holds, over each place, straight across its frame.
+def interpolate(tree: Tree, places: np.ndarray, frames: np.ndarray) -> Interpolated:
+    """Interpolate the whole rows of `tree` over each place, straight across its frame.
 
     Each result is a weighted sum of nearby rows, with weights from the sketch that are exact on quadrics.
     """
     _, dimension, sketch = frames.shape
     count = max(int(2.2 * term_count(dimension)), 6)
-    patch = empty_patch(rows.shape[1], sketch, dimension, _WIDEST * count)
-    return Interpolated(*_interpolate(tree, rows, places, frames, count, patch, room(_WIDEST * count)))
+    patch = empty_patch(sketch + len(tree.rest), sketch, dimension, _WIDEST * count)
+    return Interpolated(*_interpolate(tree, places, frames, count, patch, room(_WIDEST * count)))
 
 
 def nearness_weights(
@@ -61,12 +58,12 @@ def nearness_weights(
 
 @kernel
 def _interpolate(
-    tree: Tree, rows: np.ndarray, places: np.ndarray, frames: np.ndarray, usual: int, patch: Patch, found: Found
+    tree: Tree, places: np.ndarray, frames: np.ndarray, usual: int, patch: Patch, found: Found
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = sizes(patch)[:2]
-    lifted, turned = np.empty((len(places), rows.shape[1])), np.empty(frames.shape, np.float32)
+    lifted, turned = np.empty((len(places), len(patch.origin))), np.empty(frames.shape, np.float32)
     roughness, first = np.empty(len(places), np.float32), np.empty((1, sizes(patch)[2]))
-    origin, middle = np.zeros(rows.shape[1]), np.zeros(dimension, np.float32)
+    origin, middle = patch.origin, np.zeros(dimension, np.float32)
     closest, guess2 = np.empty(len(places), np.uint32), np.inf
     for i in range(len(places)):
         for k in range(dimension):
@@ -77,8 +74,8 @@ def _interpolate(
             count, radius2 = nearest(tree, places[i], wanted, guess2 * wanted / usual, found)
             guess2, radius = radius2 * usual / wanted, np.sqrt(radius2) + 1e-150
             for a in range(sizes(patch)[3]):
-                origin[a] = places[i, a] if a < sketch else rows[found.index[0], a]
-            padded = gather(patch, rows, found, count, origin, radius)
+                origin[a] = places[i, a] if a < sketch else tree.rest[a - sketch, found.index[0]]
+            padded = gather(patch, tree, found, count, origin, radius)
             chart(patch, padded)
             for j in range(padded):  # nearly interpolating, and blind to another sheet
                 along, across = patch.radius2[j], patch.misfit2[j]

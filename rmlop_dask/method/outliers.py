@@ -6,7 +6,7 @@ from .first_fit import MOST_NEIGHBORS
 from .jit import kernel
 from .scales import SHORE_RADII, Scales, ball_volume
 from .surface import Surface
-from .tree import Found, Tree, build, query, room, search
+from .tree import Found, Tree, build, points_at, query, room, search
 
 _LARGEST_CLUMP = 5000
 _BORDER_LEAN = 0.92  # that of a row on a blurred border, over that of a row on a sharp one
@@ -34,13 +34,13 @@ def strays(surface: Surface, doubted: np.ndarray, noise: float, littered: bool) 
     Where they are common, so is a row that stands above the planes of neighbours that were smoothed better.
     """
     _, dimension, sketch = surface.frames.shape
-    points, count = surface.rows[:, :sketch], min(2 * dimension + 6, len(surface.rows))
-    index, distances = query(surface.tree, points[doubted], count, np.inf, room(count))
+    points, count = points_at(surface.tree, doubted), min(2 * dimension + 6, surface.tree.size)
+    index, distances = query(surface.tree, points, count, np.inf, room(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
     limit = (1.6 if littered else 2.4) ** max(2 / dimension, 1) * usual
     lost = distances.mean(1) > limit * surface.spacing[index].min(1, initial=np.inf)
     if littered:
-        along = np.einsum("ijkx,ijx->ijk", surface.frames[index], points[doubted, None] - points[index])
+        along = np.einsum("ijkx,ijx->ijk", surface.frames[index], points[:, None] - points_at(surface.tree, index))
         heights2 = np.sort(distances**2 - (along**2).sum(2), axis=1)[:, count // 2]
         rough = surface.variance[doubted] > 3 * surface.variance[index].min(1, initial=np.inf)
         lost |= rough & (heights2 > 2 * (sketch - dimension) * noise**2 + (0.1 * distances.mean(1)) ** 2)
@@ -52,8 +52,8 @@ def spilled(surface: Surface, noise: float) -> np.ndarray:
 
     How far they lean does not depend on the density. Only rows near a leaning one of a sparse sample are tested.
     """
-    _, dimension, sketch = surface.frames.shape
-    points, radius = np.ascontiguousarray(surface.rows[:, :sketch]), SHORE_RADII * noise
+    count, dimension, _ = surface.frames.shape
+    points, radius = points_at(surface.tree, np.arange(count)), SHORE_RADII * noise
     limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
     found, scouts = room(MOST_NEIGHBORS), points[::8].copy()
     scouts = scouts[_leans(surface.tree, scouts, radius, found) > 0.6 * limit]

@@ -11,7 +11,7 @@ import numpy as np
 
 from .jit import Special, inner, special
 from .lanes import LANES, add_product, add_scaled, dot, multiply, scale
-from .tree import Found
+from .tree import Found, Tree, coordinate
 
 MAX_QUADRATIC_DIMENSION = 8
 """Above this intrinsic dimension a patch is a plane: a quadric would need more neighbours than are near."""
@@ -30,6 +30,7 @@ class Patch(NamedTuple):
     misfit2: np.ndarray  # squared distance across it
     frame: np.ndarray  # (dimension, sketch): orthonormal rows, or zero where the cloud has fewer dimensions
     spreads: np.ndarray  # the variance along each row of the frame, then all that is left
+    origin: np.ndarray  # room for a whole row
     mean: np.ndarray
     covariance: np.ndarray
     gram: np.ndarray  # the Cholesky factor of the normal equations, with its diagonal inverted
@@ -46,7 +47,8 @@ def empty_patch(columns: int, sketch: int, dimension: int, neighbors: int) -> Pa
     """Room to fit up to `neighbors` rows."""
     size, terms = (neighbors // (2 * LANES) + 1) * 2 * LANES + LANES, term_count(dimension)
     rows = [np.zeros((count, size), np.float32) for count in (columns, columns, terms, 5)]
-    small = [(dimension, sketch), dimension + 1, sketch, (sketch + 1, sketch), (terms, terms), (columns, terms)]
+    vectors, matrices = (dimension + 1, columns, sketch), ((sketch + 1, sketch), (terms, terms), (columns, terms))
+    small = (dimension, sketch), *vectors, *matrices
     common = special((dimension, sketch, columns) == (2, 3, 3))
     return Patch._make([*rows[:3], *rows[3], *(np.zeros(shape) for shape in small), common])
 
@@ -60,14 +62,14 @@ def sizes(patch: Patch) -> tuple[int, int, int, int]:
 
 
 @inner
-def gather(patch: Patch, rows: np.ndarray, found: Found, count: int, origin: np.ndarray, radius: float) -> int:
+def gather(patch: Patch, tree: Tree, found: Found, count: int, origin: np.ndarray, radius: float) -> int:
     """Load the rows found, about `origin`, and return their count with padding, which has no weight."""
     padded = (count + LANES - 1) // LANES * LANES
     offsets, inverse = patch.offsets, 1.0 / radius
     for a in range(sizes(patch)[3]):
         here = origin[a]
         for j in range(count):
-            offsets[a, j] = (rows[found.index[j], a] - here) * inverse
+            offsets[a, j] = (coordinate(tree, found.index[j], a) - here) * inverse
         for j in range(count, padded):
             offsets[a, j] = 0.0
     for j in range(padded):

@@ -53,17 +53,18 @@ class Piece:
         self._sketch, self._dimension, self._spacing = sketch, dimension, spacing
         rows = sketch.encode(points)
         self._given = np.ascontiguousarray(rows[:, : sketch.size])
-        self._tree, self._order = build(self._given)
-        self._rows, self._places = rows[self._order], self._given[self._order]
+        self._full, self._order = build(rows, sketch.size)
+        self._tree = self._full._replace(rest=self._full.rest[:0])
+        self._rows, self._places = rows, self._given[self._order]
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
         """Orthonormal tangents in R^n at some of the points: (rows, d, n)."""
         places = self._given[rows]
-        frames = interpolate(self._tree, self._places, places, self._rough_frames(rows)).frames
+        frames = interpolate(self._tree, places, self._rough_frames(rows)).frames
         if len(self._sketch.basis):  # the sketch misses a part of each tangent: differences of full rows have it
 
             def rows_at(move: np.ndarray) -> np.ndarray:
-                return self._sketch.direction(interpolate(self._tree, self._rows, places + move, frames).rows)
+                return self._sketch.direction(interpolate(self._full, places + move, frames).rows)
 
             moves = 0.5 * self._spacing * frames.transpose(1, 0, 2)
             frames = np.stack([rows_at(move) - rows_at(-move) for move in moves], 1)
@@ -75,16 +76,16 @@ class Piece:
         Each is sought by Gauss-Newton steps from the point `starts`. A step that gains nothing is halved.
         """
         partial = bool(np.isnan(targets).any())
-        table = self._rows if partial else self._places
+        tree = self._full if partial else self._tree
         goals = (targets - self._sketch.center) / self._sketch.unit if partial else self._sketch.project(targets)
         distinct, which = np.unique(starts, return_inverse=True)
         places, frames = self._given[starts], self._rough_frames(distinct)[which]
         beside, size = np.argsort(self._order)[starts], self._sketch.size
-        steps = self._step(self._rows[beside] if partial else places, frames, goals, partial)[0]
+        steps = self._step(self._rows[starts] if partial else places, frames, goals, partial)[0]
         least, active = np.full(len(targets), np.inf), np.arange(len(targets))
         for _ in range(_STEPS):
             trial = self._inside(places[active] + steps[active], frames[active], beside[active])
-            rows, turned, _, nearest = interpolate(self._tree, table, trial, frames[active])
+            rows, turned, _, nearest = interpolate(tree, trial, frames[active])
             onward, misfit = self._step(rows, turned, goals[active], partial)
             gained, moved = misfit < least[active], np.linalg.norm(trial - places[active], axis=1)
             kept = active[gained]
@@ -98,7 +99,7 @@ class Piece:
             if not len(active):
                 break
         if self._rows.shape[1] > size:
-            places = interpolate(self._tree, self._rows, places, frames).rows
+            places = interpolate(self._full, places, frames).rows
         return self._sketch.decode(places), self._order[beside]
 
     def _rough_frames(self, rows: np.ndarray) -> np.ndarray:

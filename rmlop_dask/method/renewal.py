@@ -15,6 +15,7 @@ from .neighbors import Search, neighbors
 from .sampling import packing
 from .support import Footing, footing
 from .surface import Surface
+from .tree import points_at
 
 HALO = 6.0
 """The width of a chunk's halo of Q, in spacings: two stencils of L."""
@@ -60,7 +61,7 @@ def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.nd
     foot = footing(surface, points, tested, layout.noise, layout.spacing)
     if surface.frames.shape[1] == 1:  # a curve's ends may point past each other: in its gap, only near rows count
         rows = foot.nearest[near]
-        beyond = np.linalg.norm(points[near] - surface.rows[rows], axis=1) - 0.5 * surface.spacing[rows]
+        beyond = np.linalg.norm(points[near] - points_at(surface.tree, rows), axis=1) - 0.5 * surface.spacing[rows]
         foot.leeway[near] = np.where(distance < beyond, np.minimum(foot.leeway[near], -beyond), foot.leeway[near])
     support = np.ones(len(points), np.float32)
     freed = (distance < 1.6 * radius) | (distance < -foot.leeway[near])
@@ -118,7 +119,7 @@ def renew(
     frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)
     # Where the manifold turns within a spacing, the nearest row's plane is too rough a stand-in for the quadric.
     bent = np.flatnonzero((_heights2(points, index, frames) > (0.2 * layout.spacing) ** 2) & (support == 1))
-    foot.anchors[bent], frames[bent] = interpolate(surface.tree, surface.rows, foot.anchors[bent], frames[bent])[:2]
+    foot.anchors[bent], frames[bent] = interpolate(surface.tree, foot.anchors[bent], frames[bent])[:2]
     operator = sparse.csr_array((0, len(points)))
     loose = np.flatnonzero(support < 1)
     if len(loose):

@@ -29,10 +29,10 @@ def find_rim(points: np.ndarray, frames: np.ndarray, asked: np.ndarray, radius: 
     Algorithm 1 calls a point a border when its count of neighbours is below the median, as half of all are.
     """
     _, dimension, sketch = frames.shape
-    tree, order = build(points)
+    tree = build(points)[0]
     most = min(24 * 2 ** (dimension - 1), 400)
     patch, table = empty_patch(sketch, sketch, dimension, most), directions(dimension, 0)
-    outward = _gaps(tree, points[order], points[asked], frames[asked], radius, table, most, patch, room(most))
+    outward = _gaps(tree, points[asked], frames[asked], radius, table, most, patch, room(most))
     open_side = outward.any(1)
     return Rim(points[asked[open_side]], outward[open_side])
 
@@ -102,7 +102,6 @@ def _free_side(patch: Patch, padded: int, table: np.ndarray, outward: np.ndarray
 @kernel
 def _gaps(
     tree: Tree,
-    points: np.ndarray,
     centers: np.ndarray,
     frames: np.ndarray,
     radius: float,
@@ -115,7 +114,7 @@ def _gaps(
     outward, spare = np.zeros((len(centers), sketch)), np.empty(0)
     for i in range(len(centers)):
         count = search(tree, centers[i], most, (2.2 * _GAP * radius) ** 2, found)
-        padded = gather(patch, points, found, count, centers[i], _GAP * radius)
+        padded = gather(patch, tree, found, count, centers[i], _GAP * radius)
         for k in range(dimension):
             for a in range(sketch):
                 patch.frame[k, a] = frames[i, k, a]

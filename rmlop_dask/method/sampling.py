@@ -9,7 +9,7 @@ from .lanes import LANES, add_scaled, dot, peak, scale
 from .neighbors import closest
 from .support import footing
 from .surface import Surface
-from .tree import Found, Tree, build, query, room, search
+from .tree import Found, Tree, build, points_at, query, read, room, search
 
 _TRIES = {1: 2, 2: 10, 3: 24}
 _MOST_ROUNDS = 400
@@ -37,7 +37,7 @@ def directions(dimension: int, seed: int) -> np.ndarray:
 def thin(points: np.ndarray, radius: float) -> np.ndarray:
     """Rows no two of which are within `radius`, and one of which is that near every other row."""
     tree, order = build(points)
-    return order[_thin(tree, points.take(order, axis=0), radius, room(len(points)))]
+    return order[_thin(tree, radius, room(len(points)))]
 
 
 def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -47,12 +47,12 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
     """
     dimension = surface.frames.shape[1]
     spacing, tries = radius / packing(dimension), _TRIES.get(dimension, 48)
-    nearest = _thin(surface.tree, surface.rows, radius, room(len(surface.rows))).astype(np.int32)
-    points = surface.rows.take(nearest, axis=0)
+    nearest = _thin(surface.tree, radius, room(surface.tree.size)).astype(np.int32)
+    points = points_at(surface.tree, nearest)
     active, table, found = np.arange(len(points)), directions(dimension, seed), room(30 * dimension)
     # In many dimensions most free places lie outside, and testing each against the rows is slow. A sample that
     # already spans the rows can tell by itself.
-    picky = dimension > 3 and len(points) < 0.7 * len(surface.rows)
+    picky = dimension > 3 and len(points) < 0.7 * surface.tree.size
     for _ in range(_MOST_ROUNDS):
         if not len(active):
             break
@@ -92,15 +92,16 @@ def stitch(
 
 def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """For data on no manifold, where evenness means nothing: the rows, then points part of the way to a neighbour."""
-    count = len(surface.rows)
+    count = surface.tree.size
+    rows = points_at(surface.tree, np.arange(count))
     rng, near = np.random.default_rng(seed), min(8, count)
     more = np.repeat(np.arange(count), int(np.ceil(copies)) - 1)
-    index, distances = query(surface.tree, surface.rows, near, np.inf, room(near))
+    index, distances = query(surface.tree, rows, near, np.inf, room(near))
     others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[
         more, rng.integers(near > 1, max(near, 1), len(more))
     ]
-    between = surface.rows[more] + rng.uniform(0.1, 0.45, (len(more), 1)) * (surface.rows[others] - surface.rows[more])
-    return np.concatenate([surface.rows, between]), np.concatenate([np.arange(count), more])
+    between = rows[more] + rng.uniform(0.1, 0.45, (len(more), 1)) * (rows[others] - rows[more])
+    return np.concatenate([rows, between]), np.concatenate([np.arange(count), more])
 
 
 def evenly(available: int, wanted: int) -> np.ndarray:
@@ -109,13 +110,15 @@ def evenly(available: int, wanted: int) -> np.ndarray:
 
 
 @kernel
-def _thin(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.ndarray:
-    blocked, kept, count = np.zeros(len(points), np.bool_), np.empty(len(points), np.int64), 0
-    for i in range(len(points)):
+def _thin(tree: Tree, radius: float, found: Found) -> np.ndarray:
+    size, here = tree.axes.shape[1] - LANES, np.empty(len(tree.axes))
+    blocked, kept, count = np.zeros(size, np.bool_), np.empty(size, np.int64), 0
+    for i in range(size):
         if not blocked[i]:
             kept[count] = i
             count += 1
-            for j in range(search(tree, points[i], len(points) + 1, radius * radius, found)):
+            read(tree, i, here)
+            for j in range(search(tree, here, size + 1, radius * radius, found)):
                 blocked[found.index[j]] = True
     return kept[:count]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .jit import kernel
 from .patch import Patch, chart, empty_patch, fit, gather, principal_frame, reweigh, set_window, term_count
-from .tree import Found, room
+from .tree import Found, Tree, build, room
 
 PROBES = 128
 PROBE_NEIGHBORS = 1024
@@ -54,11 +54,11 @@ def estimate_scales(
     dimension = dimension or found
     _, most, sketch = around.shape
     first = min(fewest_neighbors(dimension), most)
-    patch, everyone = empty_patch(sketch, sketch, dimension, most), room(most)
-    everyone.index[:most] = np.arange(most)
+    patch, rows = empty_patch(sketch, sketch, dimension, most), around.reshape(-1, sketch)
+    listed = build(rows, leaf=len(rows))[0]  # one leaf, which keeps the order
     trials: list[tuple[float, float, int]] = []
     for count in (first << level for level in range((most // first).bit_length())):
-        misfit2, radius, filled = np.median(_probe_fits(around, count, patch, everyone), axis=0)
+        misfit2, radius, filled = np.median(_probe_fits(around, listed, count, patch, room(most)), axis=0)
         level = math.sqrt(misfit2 / max(sketch - dimension, 1)) if noise is None else noise
         if filled > 0.04 or 2 * count > most // 4:  # a piece of one scan line says nothing of the sheet
             trials.append((level, float(radius), count))
@@ -125,14 +125,16 @@ def _spectrum(around: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _probe_fits(around: np.ndarray, count: int, patch: Patch, everyone: Found) -> np.ndarray:
+def _probe_fits(around: np.ndarray, listed: Tree, count: int, patch: Patch, found: Found) -> np.ndarray:
     """For each probe, a quadric on `count` rows: its misfit², its radius, and how round its footprint is."""
     results = np.empty((len(around), 3))
     for i in range(len(around)):
         radius2 = 1e-300
         for a in range(around.shape[2]):
             radius2 += around[i, count - 1, a] ** 2
-        padded = gather(patch, around[i], everyone, count, around[i, 0], np.sqrt(radius2))
+        for j in range(count):
+            found.index[j] = i * around.shape[1] + j
+        padded = gather(patch, listed, found, count, around[i, 0], np.sqrt(radius2))
         for j in range(padded):
             patch.weights[j] = patch.basis[0, j]
         principal_frame(patch, padded)

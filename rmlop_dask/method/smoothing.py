@@ -27,7 +27,7 @@ from .outliers import inliers, spilled, strays
 from .patch import Patch, chart, empty_patch, fit, gather, regress, reweigh, set_window, sizes, tangents
 from .scales import Scales, ball_volume, fewest_neighbors
 from .surface import Surface
-from .tree import Found, Tree, build, query, restore, room, search
+from .tree import TILE, Found, Tree, build, points_at, prune, query, read, restore, room, search
 
 _MOST_LEVELS = 9
 _PROMISING = 1.3  # a patch whose misfit is under this many times the expected one is tried wider
@@ -36,41 +36,34 @@ _SPARSEST = 30  # rows more than so many times sparser than is typical back only
 
 def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> tuple[Surface, np.ndarray]:
     """The surface that `rows` sample, and the row behind each of its points. `total` counts the whole cloud."""
-    dimension, unit = scales.dimension, scales.radius
+    dimension, unit, count = scales.dimension, scales.radius, len(rows)
     patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), room(MOST_NEIGHBORS)
-    core = core_share(dimension)
-    tree, source = build(rows[:, :sketch])
-    rows = rows.take(source, axis=0)
-    ballot = empty_ballot(len(rows), patch)
-    parts, patches = first_level(tree, rows, scales, fewest_neighbors(dimension), core, patch, found, ballot)
-
+    # This is the largest task of a run, so each array that grows with the rows is let go before the next is made.
+    tree, source = build(rows, sketch)
+    del rows
+    ballot = empty_ballot(count, patch)
+    parts, patches = first_level(tree, scales, fewest_neighbors(dimension), core_share(dimension), patch, found, ballot)
     kept = np.flatnonzero(inliers(ballot.sums, parts, scales, total))
-    shifts, sums, home, place, rows, source = (a.take(kept, axis=0) for a in (*ballot[:4], rows, source))
-    noise2, variance, radius, spacing = (sums[:, s] / sums[:, 1] for s in (2, 3, 4, 4))
-    state = _State(rows, shifts / sums[:, 1:2], noise2, variance, radius, spacing, np.ones(len(kept), bool))
-    rows += np.multiply(state.first_shift, unit, dtype=float)
+    del parts
+    if len(kept) < count:
+        tree, source = prune(tree, kept), source[kept]
+        ballot = Ballot._make([*(values.take(kept, axis=0) for values in ballot[:4]), ballot.quadrics])
+    littered = len(kept) < 0.995 * count
+    del kept
+
+    state = _first_state(tree, ballot, unit)
     wide = state.radius > 1.5
-    ballot = Ballot(shifts, sums, home, place, ballot.quadrics)
-    tree = restore(rows[:, :sketch], tree.nodes, kept)
+    tree = _widen(tree, state, scales, patches, patch, found, ballot)
+    spacing, variance = (
+        _steady(tree, state.spacing, dimension) * np.float32(unit),
+        state.variance.astype(float) * unit**2,
+    )
+    ballot = ballot._replace(shifts=ballot.shifts[:0].copy(), sums=ballot.sums[:0].copy())
+    del state
+    surface = Surface(tree, home_frames(ballot, patch), spacing, variance)
+    del tree, ballot
 
-    growth = min(1.65, 3 ** (1 / dimension))
-    # The window's integral over the unit ball turns its weight into a density.
-    volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
-    for level in range(_MOST_LEVELS):
-        state.radius[:] *= growth
-        shifts[:], sums[:], sums[:, BEST] = 0, 0, 0.1
-        usual = 0.45 if level == 0 else 0.65
-        patches = _next_level(tree, state, unit, usual, core, patches, patch, found, ballot)
-        _accept(state, ballot, unit * scales.adaptive, level == 0, growth**-dimension, volume, patch)
-        tree = restore(rows[:, :sketch], tree.nodes)
-        if not (scales.adaptive and state.growing.any()):
-            break
-
-    spacing = _steady(tree, rows[:, :sketch], state.spacing, dimension) * np.float32(unit)
-    variance = state.variance.astype(float) * unit**2
-    surface = Surface(tree, rows, home_frames(ballot, patch), spacing, variance)
-    littered = len(kept) < 0.995 * len(parts)
-    if scales.manifold and len(rows) and (littered or dimension > 1):
+    if scales.manifold and len(source) and (littered or dimension > 1):
         rough = variance > (3 if littered else 6) * np.median(variance[::8])
         doubted = np.flatnonzero(wide | rough | (spacing > 1.4 * np.median(spacing[::8])))
         surface, source = _without(surface, source, strays(surface, doubted, scales.noise, littered))
@@ -83,15 +76,13 @@ def _without(surface: Surface, source: np.ndarray, lost: np.ndarray) -> tuple[Su
     if not len(lost):
         return surface, source
     kept = np.delete(np.arange(len(source)), lost)
-    rows, frames, spacing, variance = (np.take(values, kept, axis=0) for values in surface[1:])
-    tree = restore(rows[:, : frames.shape[2]], surface.tree.nodes, kept)
-    return Surface(tree, rows, frames, spacing, variance), source[kept]
+    return Surface(prune(surface.tree, kept), *(values.take(kept, axis=0) for values in surface[1:])), source[kept]
 
 
-def _steady(tree: Tree, points: np.ndarray, spacing: np.ndarray, dimension: int) -> np.ndarray:
+def _steady(tree: Tree, spacing: np.ndarray, dimension: int) -> np.ndarray:
     """The spacings, in typical radii, less noisy on a curve, and never so wide that a few rows back open air."""
     if dimension == 1:  # a curve's patches hold few rows
-        count = min(48, len(points))
+        count, points = min(48, tree.size), points_at(tree, np.arange(tree.size))
         spacing = spacing[query(tree, points, count, np.inf, room(count))[0]].sum(1) / max(count, 1)
     typical = (ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension)
     return np.minimum(spacing, np.float32(typical * max(_SPARSEST ** (1 / dimension), 2.5)))
@@ -100,13 +91,48 @@ def _steady(tree: Tree, points: np.ndarray, spacing: np.ndarray, dimension: int)
 class _State(NamedTuple):
     """The rows between levels. All else has its lengths in units of the typical first radius."""
 
-    rows: np.ndarray
     first_shift: np.ndarray
     noise2: np.ndarray  # of the input, over all directions across the manifold
     variance: np.ndarray
     radius: np.ndarray
     spacing: np.ndarray
     growing: np.ndarray  # whether a wider patch is worth trying
+
+
+def _first_state(tree: Tree, ballot: Ballot, unit: float) -> _State:
+    """What the first level says of each row, which is moved as it says."""
+    noise2, variance, radius, spacing = (ballot.sums[:, s] / ballot.sums[:, 1] for s in (2, 3, 4, 4))
+    shifts = ballot.shifts / ballot.sums[:, 1:2]
+    _move(tree, shifts, unit)
+    return _State(shifts, noise2, variance, radius, spacing, np.ones(tree.size, bool))
+
+
+def _widen(tree: Tree, state: _State, scales: Scales, patches: int, patch: Patch, found: Found, ballot: Ballot) -> Tree:
+    """Fit level after level, for as long as any row gains by it."""
+    dimension, unit, core = scales.dimension, scales.radius, core_share(scales.dimension)
+    growth = min(1.65, 3 ** (1 / dimension))
+    # The window's integral over the unit ball turns its weight into a density.
+    volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
+    tree = restore(tree.axes, tree.nodes, tree.rest)
+    for level in range(_MOST_LEVELS):
+        state.radius[:] *= growth
+        ballot.shifts[:], ballot.sums[:], ballot.sums[:, BEST] = 0, 0, 0.1
+        patches = _next_level(tree, state, unit, 0.45 if level == 0 else 0.65, core, patches, patch, found, ballot)
+        _accept(state, ballot, scales.adaptive, level == 0, growth**-dimension, volume, patch)
+        _move(tree, ballot.shifts, unit)
+        tree = restore(tree.axes, tree.nodes, tree.rest)
+        if not (scales.adaptive and state.growing.any()):
+            break
+    return tree
+
+
+@kernel
+def _move(tree: Tree, shifts: np.ndarray, unit: float) -> None:
+    for first in range(0, len(shifts), TILE):
+        for a in range(shifts.shape[1]):
+            values = tree.axes[a] if a < len(tree.axes) else tree.rest[a - len(tree.axes)]
+            for i in range(np.uint64(first), np.uint64(min(first + TILE, len(shifts)))):
+                values[i] += unit * shifts[i, a]
 
 
 @kernel
@@ -127,17 +153,18 @@ def _next_level(
     weight, and the weighted belief, promise, misfit over the input's noise, and density.
     """
     dimension, sketch, terms, columns = sizes(patch)
-    rows, said = state.rows, np.zeros(6, np.float32)
-    for center in range(len(rows)):
+    here, said = patch.origin, np.zeros(6, np.float32)
+    for center in range(len(state.growing)):
         if not state.growing[center] or ballot.sums[center, COVERED] > (1 - core) ** 2:
             continue
+        read(tree, center, here)
         radius2 = (unit * state.radius[center]) ** 2
-        count = search(tree, rows[center], MOST_NEIGHBORS + 0 * center, radius2, found)
+        count = search(tree, here, MOST_NEIGHBORS + 0 * center, radius2, found)
         if count == MOST_NEIGHBORS:
             radius2 = 0.0
             for j in range(count):
                 radius2 = max(radius2, found.distance2[j])
-        padded, to_patch = gather(patch, rows, found, count, rows[center], np.sqrt(radius2)), unit * unit / radius2
+        padded, to_patch = gather(patch, tree, found, count, here, np.sqrt(radius2)), unit * unit / radius2
         tangents(patch, ballot.quadrics[ballot.home[center]], ballot.place[center])
         chart(patch, padded)
         # Start from the rows near the centre's own plane, so that another sheet or face is left out.
@@ -170,10 +197,10 @@ def _next_level(
 
 
 @kernel
-def _accept(state: _State, ballot: Ballot, unit: float, first: bool, gain: float, volume: float, patch: Patch) -> None:
-    """Move each row as far as its patches are believed; a patch leaves `gain` of the variance."""
+def _accept(state: _State, ballot: Ballot, moving: bool, first: bool, gain: float, volume: float, patch: Patch) -> None:
+    """Make each shift as long as its row's patches are believed; a patch leaves `gain` of the variance."""
     dimension, _, _, columns = sizes(patch)
-    for row in range(len(state.rows)):
+    for row in range(len(state.growing)):
         sums = ballot.sums[row]
         weight, belief, promise, excess, density = sums[0], sums[1], sums[2], sums[3], sums[4]
         detail = 0.0
@@ -182,8 +209,8 @@ def _accept(state: _State, ballot: Ballot, unit: float, first: bool, gain: float
                 state.spacing[row] = (volume * weight / density) ** (1 / dimension)
             # Where a wider patch is far off, much of what the first level took for noise was detail.
             detail = min(max((excess / (weight + 1e-30) - 0.7) / 1.6, 0.0), 1.0)
-        factor = unit / (belief + 0.04)
+        factor, undone = np.float32(moving / (belief + 0.04)), np.float32(moving * detail)
         for a in range(columns):
-            state.rows[row, a] += factor * ballot.shifts[row, a] - unit * detail * state.first_shift[row, a]
+            ballot.shifts[row, a] = factor * ballot.shifts[row, a] - undone * state.first_shift[row, a]
         state.variance[row] *= gain + (1 - gain) * (1 - belief / (weight + 0.04)) ** 2
         state.growing[row] &= promise > 0.5 * weight + 0.02

@@ -9,7 +9,7 @@ from .lanes import add_scaled, dot, multiply, peak, scale
 from .patch import Patch, chart, empty_patch, gather, sizes
 from .scales import ball_volume
 from .surface import Surface
-from .tree import Found, query, room, search
+from .tree import Found, points_at, query, read, room, search
 from .tree import nearest as nearest_to
 
 _MOST_NEIGHBORS = 400
@@ -30,8 +30,8 @@ def empty_ball(surface: Surface) -> float:
     if dimension > 1 or count < 2:
         return float((6 * 2 ** min(dimension, 6) / ball_volume(dimension)) ** (1 / dimension))
     # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
-    some = slice(None, None, 1 + count // 256)
-    steps = query(surface.tree, surface.rows[some].copy(), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
+    some = np.arange(0, count, 1 + count // 256)
+    steps = query(surface.tree, points_at(surface.tree, some), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
     return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, 4]))
 
 
@@ -57,18 +57,19 @@ def _footing(
     dimension, sketch = sizes(patch)[:2]
     nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
     anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
-    spacing = np.inf
+    row, spacing = patch.origin, np.inf
     for i in range(len(points)):
         nearest_to(surface.tree, points[i], min(len(points), 1), spacing * spacing, found)
         near = found.index[0]
         nearest[i], leeway[i] = near, np.inf
+        read(surface.tree, near, row)
         for a in range(sketch):
-            anchors[i, a] = surface.rows[near, a]
+            anchors[i, a] = row[a]
         for k in range(dimension):
             along = 0.0
             for a in range(sketch):
                 patch.frame[k, a] = surface.frames[near, k, a]
-                along += (points[i, a] - surface.rows[near, a]) * patch.frame[k, a]
+                along += (points[i, a] - row[a]) * patch.frame[k, a]
             for a in range(sketch):
                 anchors[i, a] += along * patch.frame[k, a]
         spacing = np.float64(surface.spacing[near])
@@ -79,10 +80,10 @@ def _footing(
         if distance > 0.8 * radius + 2 * margin:  # far from all data, in whatever direction
             leeway[i] = 0.5 * spacing - distance
             for a in range(sketch):
-                outward[i, a] = (points[i, a] - surface.rows[near, a]) / distance
+                outward[i, a] = (points[i, a] - row[a]) / distance
             continue
         count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, max(radius, 1.1 * distance) ** 2, found)
-        padded = gather(patch, surface.rows, found, count, anchors[i], radius)
+        padded = gather(patch, surface.tree, found, count, anchors[i], radius)
         chart(patch, padded)
         ahead, middle = _roll_ball(patch, count, padded, 1 + 1.5 * max(distance / spacing - 0.7, 0.0))
         if ahead < 0.6:

@@ -8,10 +8,9 @@ from .tree import Tree
 
 
 class Surface(NamedTuple):
-    """Points on the manifold, in the order of `tree`, which holds their sketches."""
+    """Points on the manifold, in the order of `tree`, whose axes are their sketches."""
 
     tree: Tree
-    rows: np.ndarray  # (points, columns)
     frames: np.ndarray  # (points, dimension, sketch)
     spacing: np.ndarray  # the side of the cell that each row has to itself
     variance: np.ndarray  # the expected squared distance from the true manifold, in the sketch

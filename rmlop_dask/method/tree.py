@@ -8,6 +8,8 @@ from .jit import Special, inner, kernel, special
 from .lanes import LANES, sieve
 
 LEAF = 48
+TILE = 64
+"""Rows become columns so many at a time, to stay in the cache."""
 _SAMPLE = 15
 _PENDING = 1024
 
@@ -20,10 +22,16 @@ class Tree(NamedTuple):
     """
 
     axes: np.ndarray  # (dimension, points)
+    rest: np.ndarray  # further coordinates in the same form, which play no part in a search
     nodes: np.ndarray
     low: np.ndarray  # (dimension, nodes): the corners of each node's box
     high: np.ndarray
     in_3d: Special
+
+    @property
+    def size(self) -> int:
+        """How many points it holds."""
+        return self.axes.shape[1] - LANES
 
 
 class Found(NamedTuple):
@@ -41,31 +49,65 @@ def room(count: int) -> Found:
     return Found(np.zeros(size, np.uint32), np.zeros(size), np.zeros(_PENDING, np.uint32), np.zeros(_PENDING))
 
 
-def build(points: np.ndarray, leaf: int = LEAF, small: int = LEAF // 2) -> tuple[Tree, np.ndarray]:
-    """The tree over the rows of `points`, and the order in which it holds them.
+def build(
+    rows: np.ndarray, dimension: int | None = None, leaf: int = LEAF, small: int = LEAF // 2
+) -> tuple[Tree, np.ndarray]:
+    """The tree over the first `dimension` columns of `rows`, or all, and the order in which it holds the rows.
 
     No leaf has more than `leaf` points, and no run of `small` or fewer is split.
     """
-    points = np.ascontiguousarray(points, np.float64)
-    nodes, order = _split(points, leaf, small)
-    return restore(points.take(order, axis=0), nodes), order
+    rows, dimension = np.ascontiguousarray(rows, np.float64), dimension or rows.shape[1]
+    nodes, order = _split(rows, dimension, leaf, small)
+    axes, rest = (np.empty((count, len(rows) + LANES)) for count in (dimension, rows.shape[1] - dimension))
+    _transpose(rows, order, axes, rest)
+    return restore(axes, nodes, rest), order
 
 
-def restore(points: np.ndarray, nodes: np.ndarray, kept: np.ndarray | None = None) -> Tree:
-    """A tree from its `nodes` and its points in tree order, which may have moved a little, or be only those `kept`."""
-    axes = np.zeros((points.shape[1], len(points) + LANES))
-    axes[:, : len(points)] = points.T
-    if kept is not None:
-        nodes = nodes.copy()
-        nodes[:, :2] = np.searchsorted(kept, nodes[:, :2])
-    return Tree(axes, nodes, *_boxes(axes, nodes), special(len(axes) == 3))
+def restore(axes: np.ndarray, nodes: np.ndarray, rest: np.ndarray | None = None) -> Tree:
+    """A tree from its `nodes` and its points, which may have moved a little since it was built."""
+    return Tree(axes, axes[:0] if rest is None else rest, nodes, *_boxes(axes, nodes), special(len(axes) == 3))
+
+
+def prune(tree: Tree, kept: np.ndarray) -> Tree:
+    """The tree of only the points at the rising places `kept`."""
+    nodes, padded = tree.nodes.copy(), np.append(kept, np.arange(tree.size, tree.size + LANES))
+    nodes[:, :2] = np.searchsorted(kept, nodes[:, :2])
+    return restore(tree.axes.take(padded, axis=1), nodes, tree.rest.take(padded, axis=1))
+
+
+def points_at(tree: Tree, places: np.ndarray) -> np.ndarray:
+    """Some of the points as rows, without their `rest`."""
+    return np.ascontiguousarray(np.moveaxis(tree.axes.take(places, axis=1), 0, -1))
 
 
 @inner
-def _halve(points: np.ndarray, run: np.ndarray, spare: np.ndarray, keys: np.ndarray) -> int:
+def coordinate(tree: Tree, place: int, a: int) -> float:
+    """Coordinate `a` of the point at `place`, counting on from the axes into the rest."""
+    dimension = 3 if len(tree.in_3d) else len(tree.axes)
+    return tree.axes[a, place] if a < dimension else tree.rest[np.uint64(a - dimension), place]
+
+
+@inner
+def read(tree: Tree, place: int, point: np.ndarray) -> None:
+    """Fill `point` with the first coordinates of the point at `place`."""
+    for a in range(len(point)):
+        point[a] = coordinate(tree, place, a)
+
+
+@kernel
+def _transpose(rows: np.ndarray, order: np.ndarray, axes: np.ndarray, rest: np.ndarray) -> None:
+    for first in range(0, len(order) + LANES, TILE):
+        for a in range(rows.shape[1]):
+            values = axes[a] if a < len(axes) else rest[a - len(axes)]
+            for i in range(np.uint64(first), np.uint64(min(first + TILE, len(values)))):
+                values[i] = rows[order[i], a] if i < len(order) else 0.0
+
+
+@inner
+def _halve(points: np.ndarray, dimension: int, run: np.ndarray, spare: np.ndarray, keys: np.ndarray) -> int:
     """Order a run of rows about a rough median of its widest axis, and return the length of its first part."""
     size, axis, widest = len(run), 0, -1.0
-    for a in range(points.shape[1]):
+    for a in range(dimension):
         total, squares, first = 0.0, 0.0, points[run[0], a]
         for s in range(_SAMPLE):
             value = points[run[s * size // _SAMPLE], a] - first
@@ -95,7 +137,7 @@ def _halve(points: np.ndarray, run: np.ndarray, spare: np.ndarray, keys: np.ndar
 
 
 @kernel
-def _split(points: np.ndarray, leaf: int, small: int) -> tuple[np.ndarray, np.ndarray]:
+def _split(points: np.ndarray, dimension: int, leaf: int, small: int) -> tuple[np.ndarray, np.ndarray]:
     count = len(points)
     order, spare = np.empty(count, np.uint32), np.empty(count, np.uint32)
     for i in range(count):
@@ -120,7 +162,7 @@ def _split(points: np.ndarray, leaf: int, small: int) -> tuple[np.ndarray, np.nd
             for k in range(parts, largest, -1):
                 edges[k + 1] = edges[k]
             edges[largest + 1] = edges[largest] + _halve(
-                points, order[edges[largest] : edges[largest + 2]], spare, keys
+                points, dimension, order[edges[largest] : edges[largest + 2]], spare, keys
             )
             parts += 1
         nodes[node, 2], nodes[node, 3] = used, used + parts
@@ -194,7 +236,7 @@ def _bring_nearest(index: np.ndarray, distances: np.ndarray, first: int, stop: i
 @inner
 def search(tree: Tree, point: np.ndarray, wanted: int, limit2: float, found: Found) -> int:
     """Put the `wanted` nearest points within sqrt(limit2) of `point` in `found`, unsorted, and count them."""
-    axes, nodes, low, high, in_3d = tree
+    axes, _, nodes, low, high, in_3d = tree
     dimension = 3 if len(in_3d) else len(axes)
     index, distances, pending, pending_distance2 = found
     count, waiting, careful = 0, 1, limit2 == np.inf  # with no bound, the nearest boxes must come first
