@@ -13,7 +13,7 @@ from ..method.attributes import blend
 from ..method.holes import Ball, depths, hole_weights
 from ..method.lift import lift, nearness_weights
 from ..method.mend import mend, shore_weights
-from ..method.renewal import Layout, border_variance, near_seeds, settle
+from ..method.renewal import Layout, border_variance, settle
 from ..method.sketch import Sketch
 from ..method.tree import points_at
 from .drafting import Fill, chunks_round, collect, surroundings
@@ -84,12 +84,9 @@ def _lift(
     surface = load_surface(scratch, near.chunk, carried["rest"])
     points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
-    points, support = settle(points, field["exposed"], surface, seeds, layout)
+    points, support, by_fill = settle(points, field["exposed"], surface, seeds, layout)
     rows, variance = lift(surface, points, field["frames"], support > 0)
-    leeway = field["leeway"].copy()
-    if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
-        leeway[near_seeds(points, seeds, layout, dimension)[0]] = np.inf
-    variance += border_variance(leeway, layout, dimension) * (support == 1)
+    variance += border_variance(field["leeway"], by_fill, layout, dimension) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):

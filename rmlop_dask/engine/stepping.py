@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ..io.scratch import Record, Scratch
 from ..method.forces import Field, gradient
 from ..method.holes import Ball
+from ..method.least_squares import Rows
 from ..method.neighbors import Search
 from ..method.partition import bounds
 from ..method.renewal import HALO, Layout, renew
@@ -160,11 +160,11 @@ def _step(
 
     own = moved(near.chunk)
     if renewal == number:
-        _renew(scratch, layout, search, number, near, own, {other: moved(other) for other in near.others})
+        _renew(scratch, layout, search, number, near, own, moved)
     record = scratch.get(f"field/{renewal}/{near.chunk}")
     halo = [moved(other, record[f"halo_{other}"]) for other in near.others if f"halo_{other}" in record]
     points = np.concatenate([own, *halo])
-    forces = gradient(points, _field(record, len(points)), layout.reach)
+    forces = gradient(points, _field(record), layout.reach)
     scratch.put(f"step/{number}/{near.chunk}", {"points": own, "gradient": forces})
     before = scratch.get(f"{last}/{near.chunk}")
     return sums(own, forces, before["points"], before["gradient"])
@@ -177,27 +177,25 @@ def _renew(
     number: int,
     near: Neighborhood,
     own: np.ndarray,
-    others: dict[int, np.ndarray],
+    moved: Callable[[int], np.ndarray],
 ) -> None:
     """Write the chunk's field, and as its halo of Q the foreign points that the field reads."""
     box, reach = bounds(own), max(HALO * layout.spacing, 1.5 * layout.reach)
-    offered = {other: near_box(points, box, reach) for other, points in others.items()}
-    points = np.concatenate([own, *(others[other][rows] for other, rows in offered.items())])
+    offered, parts = {}, [own]
+    for other in near.others:
+        theirs = moved(other)
+        offered[other] = near_box(theirs, box, reach)
+        parts.append(theirs[offered[other]])
+    points = np.concatenate(parts)
+    del parts
     seeds = load_seeds(scratch, near, own.shape[1])
     field, exposed = renew(points, len(own), load_surface(scratch, near.chunk), seeds, near.balls, layout, search)
 
     used = np.arange(len(points) + 1) < len(own)
-    used[field.neighbors], used[field.laplacian.indices] = True, True
+    used[field.neighbors], used[field.laplacian.columns] = True, True
     place = np.append(np.cumsum(used[:-1], dtype=np.int32) - 1, np.int32(-1))
-    record = dict(zip(Field._fields[:6], field, strict=False)) | {
-        "exposed": exposed,
-        "neighbors": place[field.neighbors],
-    }
-    record |= {
-        "weights": field.laplacian.data,
-        "columns": place[field.laplacian.indices],
-        "starts": field.laplacian.indptr,
-    }
+    record: Record = dict(zip(Field._fields[:6], field[:6], strict=True)) | field.laplacian._asdict()
+    record |= {"exposed": exposed, "neighbors": place[field.neighbors], "columns": place[field.laplacian.columns]}
     start = len(own)
     for other, rows in offered.items():
         if (wanted := used[start : start + len(rows)]).any():
@@ -206,7 +204,6 @@ def _renew(
     scratch.put(f"field/{number}/{near.chunk}", record)
 
 
-def _field(record: Record, points: int) -> Field:
-    shape = len(record["starts"]) - 1, points
-    laplacian = sparse.csr_array((record["weights"], record["columns"], record["starts"]), shape)
+def _field(record: Record) -> Field:
+    laplacian = Rows(*(record[name] for name in Rows._fields))
     return Field._make([*(record[name] for name in Field._fields[:7]), laplacian])

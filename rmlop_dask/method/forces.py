@@ -6,10 +6,9 @@ Every gradient is a length, so the terms balance without the paper's constants c
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .jit import Special, kernel, special
-from .least_squares import rows_of, slope
+from .least_squares import Rows, slope
 
 BORDER_STIFFNESS = 2.0
 REPAIR_STIFFNESS = 0.15
@@ -25,7 +24,7 @@ class Field(NamedTuple):
     support: np.ndarray  # s: 1 where data back the point, 0 well inside a hole
     tau: np.ndarray
     neighbors: np.ndarray  # padded with -1
-    laplacian: sparse.csr_array  # L, in the rows near a hole and in units of the spacing
+    laplacian: Rows  # L, in the rows near a hole and in units of the spacing
 
 
 def gradient(points: np.ndarray, field: Field, reach: float) -> np.ndarray:
@@ -100,10 +99,9 @@ def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, 
     return total
 
 
-def repair_gradient(points: np.ndarray, laplacian: sparse.csr_array) -> np.ndarray:
+def repair_gradient(points: np.ndarray, laplacian: Rows) -> np.ndarray:
     """The whole gradient of E3 = c/2 · |LQ|² (Eq. 11). Eq. 19 leaves out the neighbours' terms."""
-    rows = rows_of(laplacian)
-    return REPAIR_STIFFNESS * slope(rows, rows, points)
+    return REPAIR_STIFFNESS * slope(laplacian, laplacian, points)
 
 
 @kernel

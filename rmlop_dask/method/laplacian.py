@@ -4,7 +4,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .jit import inner, kernel
 from .lanes import add_scaled, scale
@@ -52,16 +51,14 @@ def stencils(
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
-def laplacian(
-    points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float
-) -> tuple[sparse.csr_array, np.ndarray]:
+def laplacian(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> tuple[Rows, np.ndarray]:
     """The `rows` of the Laplace-Beltrami operator on `points`, times spacing², and their tangent frames.
 
     The paper's Gaussian weights do not reproduce linear functions, so their minimiser is uneven and flat.
     These are the Laplacian of a local quadric, and exact on quadratic functions of the tangent coordinates.
     """
     local = stencils(points, rows, dimension, spacing)
-    return sparse.csr_array(tuple(local.matrix(local.laplace)), (len(rows), len(points))), local.frames
+    return local.matrix(local.laplace), local.frames
 
 
 def reached(index: np.ndarray) -> np.ndarray:

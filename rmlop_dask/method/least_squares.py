@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .jit import kernel
 
@@ -23,13 +22,12 @@ class Rows(NamedTuple):
     starts: np.ndarray
 
 
-def rows_of(matrix: sparse.csr_array) -> Rows:
-    """The same matrix, in the types that the kernels are compiled for."""
-    return Rows(matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(int, copy=False))
+NO_ROWS = Rows(np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int64))
 
 
 def band_order(links: Rows) -> np.ndarray:
     """An order of the nodes of a symmetric graph in which linked ones are close."""
+    from scipy import sparse
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     count = len(links.starts) - 1

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from .laplacian import laplacian
+from .laplacian import stencils
 from .lift import interpolate
 from .sketch import Sketch
 from .tree import build, query, room
@@ -103,7 +103,7 @@ class Piece:
         return self._sketch.decode(places), self._order[beside]
 
     def _rough_frames(self, rows: np.ndarray) -> np.ndarray:
-        return laplacian(self._given, rows, self._dimension, self._spacing)[1]
+        return stencils(self._given, rows, self._dimension, self._spacing).frames
 
     def _step(
         self, rows: np.ndarray, frames: np.ndarray, goals: np.ndarray, partial: bool

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .forces import Field
 from .holes import Ball, hole_weights
 from .jit import kernel
 from .laplacian import laplacian, reached, stencil_size
+from .least_squares import NO_ROWS
 from .lift import interpolate
 from .neighbors import Search, neighbors
 from .sampling import packing
@@ -41,7 +41,7 @@ def repulsion_reach(dimension: int) -> float:
     return {1: 2.0, 2: 1.38, 3: 1.3}.get(dimension, 1.26)
 
 
-def near_seeds(
+def _near_seeds(
     points: np.ndarray, seeds: np.ndarray, layout: Layout, dimension: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points near the starting points of a fill, with the nearest of those and its distance."""
@@ -55,7 +55,7 @@ def near_seeds(
 def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout) -> Standing:
     """Stand points on the surface. Those beside the `seeds` of a fill are free to cross the hole's rim."""
     radius = layout.spacing * packing(surface.frames.shape[1])
-    near, seed, distance = near_seeds(points, seeds, layout, surface.frames.shape[1])
+    near, seed, distance = _near_seeds(points, seeds, layout, surface.frames.shape[1])
     tested = tested.copy()
     tested[near] = True
     foot = footing(surface, points, tested, layout.noise, layout.spacing)
@@ -77,11 +77,11 @@ def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.nd
 
 def settle(
     points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout
-) -> tuple[np.ndarray, np.ndarray]:
-    """The points, with any that overstep a border moved back to it, and the data's support for each."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Move back the points that overstep a border. Return all, the data's support for each, and those near a fill."""
     points, support = points.copy(), np.ones(len(points), np.float32)
-    asked = exposed.copy()
-    asked[near_seeds(points, seeds, layout, surface.frames.shape[1])[0]] = True
+    asked, by_fill = exposed.copy(), _near_seeds(points, seeds, layout, surface.frames.shape[1])[0]
+    asked[by_fill] = True
     rows = np.flatnonzero(asked)
     for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
         foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
@@ -91,14 +91,15 @@ def settle(
             foot.anchors[beyond]
             + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
         )
-    return points, support
+    return points, support, by_fill
 
 
-def border_variance(leeway: np.ndarray, layout: Layout, dimension: int) -> np.ndarray:
+def border_variance(leeway: np.ndarray, by_fill: np.ndarray, layout: Layout, dimension: int) -> np.ndarray:
     """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
-    return (leeway < 0.2 * layout.spacing + layout.noise) * (
-        (0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2
-    )
+    at_border = leeway < 0.2 * layout.spacing + layout.noise
+    if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
+        at_border[by_fill] = False
+    return at_border * ((0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2)
 
 
 def renew(
@@ -120,7 +121,7 @@ def renew(
     # Where the manifold turns within a spacing, the nearest row's plane is too rough a stand-in for the quadric.
     bent = np.flatnonzero((_heights2(points, index, frames) > (0.2 * layout.spacing) ** 2) & (support == 1))
     foot.anchors[bent], frames[bent] = interpolate(surface.tree, foot.anchors[bent], frames[bent])[:2]
-    operator = sparse.csr_array((0, len(points)))
+    operator = NO_ROWS
     loose = np.flatnonzero(support < 1)
     if len(loose):
         tau[loose] = hole_weights(points[loose], support[loose], balls)

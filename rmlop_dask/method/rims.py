@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .jit import inner, kernel
 from .lanes import add_scaled, dot, peak, scale
@@ -39,6 +38,7 @@ def find_rim(points: np.ndarray, frames: np.ndarray, asked: np.ndarray, radius: 
 
 def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """A label for each of `count` things, shared by those that the pairs connect."""
+    from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
     links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (count, count))

@@ -8,13 +8,22 @@ from scipy.spatial.distance import cdist, pdist
 from rmlop_dask import datasets
 from rmlop_dask.method.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
 from rmlop_dask.method.laplacian import laplacian
-from rmlop_dask.method.least_squares import both_ways, minimise, plus_differences, rows_of
+from rmlop_dask.method.least_squares import NO_ROWS, Rows, both_ways, minimise, plus_differences
 
 COUNT, REACH = 24, 1.5
 
 
 def along(frames, vectors):
     return np.einsum("ikx,iky,iy->ix", frames, frames, vectors)
+
+
+def rows_of(matrix):
+    matrix = sparse.csr_array(matrix)
+    return Rows(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(int))
+
+
+def laplacian_matrix(points, rows, dimension, spacing):
+    return sparse.csr_array(tuple(laplacian(points, rows, dimension, spacing)[0]), (len(rows), len(points)))
 
 
 def differences(energy, points):
@@ -36,7 +45,7 @@ def idle(request):
         support=np.zeros(COUNT, np.float32),
         tau=np.zeros(COUNT, np.float32),
         neighbors=np.full((COUNT, 1), -1, np.int32),
-        laplacian=sparse.csr_array((0, COUNT)),
+        laplacian=NO_ROWS,
     )
     return points, field, rng
 
@@ -69,7 +78,7 @@ def test_repair_is_the_gradient_of_its_energy_across_the_manifold(idle):
     points, field, rng = idle
     operator, tau = rng.normal(size=(15, COUNT)) * (rng.random((15, COUNT)) < 0.3), rng.random(COUNT, np.float32)
     expected = differences(lambda points: REPAIR_STIFFNESS / 2 * ((operator @ points) ** 2).sum(), points)
-    found = gradient(points, field._replace(tau=tau, laplacian=sparse.csr_array(operator)), REACH)
+    found = gradient(points, field._replace(tau=tau, laplacian=rows_of(operator)), REACH)
     assert found == pytest.approx(tau[:, None] * (expected - along(field.frames, expected)), abs=1e-5)
 
 
@@ -77,7 +86,7 @@ def test_the_repair_operator_is_the_laplacian_on_a_sphere():
     """On the unit sphere Δq = -2 q."""
     points = datasets.sphere(1).shape.sample(4000)
     spacing = (4 * np.pi / len(points)) ** 0.5
-    bends = laplacian(points, np.arange(len(points)), 2, spacing)[0] @ points / spacing**2
+    bends = laplacian_matrix(points, np.arange(len(points)), 2, spacing) @ points / spacing**2
     assert np.median(np.linalg.norm(bends + 2 * points, axis=1)) < 0.05
 
 
@@ -87,7 +96,7 @@ def test_the_repair_operator_is_exact_on_quadratic_functions(dimension):
     flat, form = rng.uniform(-1, 1, (2000, dimension)), rng.normal(size=(dimension, dimension))
     points = flat @ np.linalg.qr(rng.normal(size=(8, dimension)))[0].T
     values = np.einsum("ik,kl,il->i", flat, form, flat) + flat @ rng.normal(size=dimension)
-    found = laplacian(points, np.flatnonzero(np.abs(flat).max(1) < 0.7), dimension, 1.0)[0] @ values
+    found = laplacian_matrix(points, np.flatnonzero(np.abs(flat).max(1) < 0.7), dimension, 1.0) @ values
     assert np.median(found) == pytest.approx(2 * np.trace(form), rel=0.1)
 
 
@@ -100,7 +109,7 @@ def dense_terms(state, dimension, spacing):
     attraction = support[:, None] * (offsets - along(frames, offsets)) + BORDER_STIFFNESS * oversteps[:, None] * outward
     strengths = np.maximum(reach / (cdist(points, points) + np.diag(np.full(len(points), np.inf))) - 1, 0)
     repulsion = strengths @ points - strengths.sum(1)[:, None] * points
-    operator = laplacian(points, np.arange(len(points)), dimension, spacing)[0].toarray()
+    operator = laplacian_matrix(points, np.arange(len(points)), dimension, spacing).toarray()
     bends = REPAIR_STIFFNESS * operator.T @ (operator @ points)
     return (1 - tau[:, None]) * attraction, along(frames, repulsion), tau[:, None] * (bends - along(frames, bends))
 
@@ -138,7 +147,7 @@ def test_a_sparse_energy_has_the_minimum_that_a_dense_solve_gives(monkeypatch, l
     values, free, pull = rng.normal(size=(60, 2)), rng.permutation(60)[:40], rng.uniform(size=40)
     energy, expected = first.T @ first + 3 * second.T @ second, values.copy()
     expected[free] -= np.linalg.solve(energy[free][:, free] + np.diag(pull), energy[free] @ values)
-    terms = [[rows_of(sparse.csr_array(side)) for side in term] for term in ((first, first), (second, 3 * second))]
+    terms = [[rows_of(side) for side in term] for term in ((first, first), (second, 3 * second))]
     assert minimise(terms, values, free, pull) == pytest.approx(expected, abs=1e-4)
 
 
