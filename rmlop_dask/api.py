@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from .engine import coordinator
 from .engine.cluster import parse_memory
-from .engine.planning import Outline, Plan, Workers, make_plan, peek
+from .engine.costs import FEWEST_ROWS, Outline
+from .engine.planning import Plan, Workers, make_plan, peek
 from .engine.runner import Progress, Runner
 from .engine.stepping import Step
-from .engine.survey import FEWEST_ROWS
 from .engine.workspace import lasting_scratch, passing_scratch, tidy
 from .errors import InputError
 from .hole_list import HoleList
@@ -101,8 +101,7 @@ def solve(
         output = None if places.store is None else stack.enter_context(_output(places.store, source, place, places))
         if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
             make_plan(Outline.least(source, settings), settings, Workers.of(runner))
-        rows = max(source.rows, settings.n_points or 0)
-        large = rows * len(source.schema.columns) > _IN_MEMORY
+        large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
         if output and (output.is_zarr or large or place or not runner.shares_memory):
             job = _job(source, settings, marked)
             records = stack.enter_context(lasting_scratch(runner, place, inputs, output, source, job))
@@ -111,7 +110,7 @@ def solve(
                 output.complete()
                 return open_result(output.path, places.secrets)
         else:
-            records = stack.enter_context(passing_scratch(runner, place, inputs, source.schema, rows))
+            records = stack.enter_context(passing_scratch(runner, place, inputs))
             columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
         summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
 
@@ -152,7 +151,7 @@ def find_holes(
     with (
         tidy(place),
         progress_bar(progress) as bar,
-        passing_scratch(runner := Runner(bar), place, inputs, source.schema, source.rows) as records,
+        passing_scratch(runner := Runner(bar), place, inputs) as records,
     ):
         found, left = coordinator.find(runner, records, source, settings)
     return HoleList(found + left if left_open else found)

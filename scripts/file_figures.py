@@ -15,8 +15,8 @@ import zarr
 
 import rmlop_dask as rmlop
 from rmlop_dask import datasets
-from rmlop_dask.engine.survey import digest, read_block
-from rmlop_dask.io.scratch import Scratch, ZarrScratch
+from rmlop_dask.engine.survey import digest, read_block, record_of
+from rmlop_dask.io.scratch import ZarrScratch
 from rmlop_dask.io.sources import open_source
 from rmlop_dask.io.table import BLOCK_VALUES, Schema, Table
 from rmlop_dask.io.writers import write_file
@@ -49,7 +49,7 @@ def read_as_a_run_does(path: Path) -> None:
     source, scratch = open_source(path), ZarrScratch(path.with_name("scratch"))
     scratch.cache_bytes = 0
     for number, block in enumerate(source.blocks):
-        digest(record := read_block(Scratch(), number, block))
+        digest(record := record_of(block))
         if not source.cheap:
             scratch.put(f"input/{number}", record)
         digest(read_block(scratch, number, block if source.cheap else None))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..io.scratch import Scratch, ZarrScratch
+from ..io.scratch import Scratch
 from ..io.store import Columns
 from ..io.table import Source
 from ..method.detect import Gap
@@ -19,10 +19,11 @@ from ..method.sampling import packing
 from ..method.scales import Scales
 from ..method.sketch import Sketch
 from ..params import Fill, Hole, Settings
+from .costs import Outline, cache_bytes, held_bytes
 from .drafting import Auto, detect, make_draft, start
 from .finishing import finish
 from .fitting import Sheet, find_scales, fit_surfaces
-from .planning import Outline, Workers, cache_bytes, make_plan
+from .planning import Workers, make_plan
 from .runner import Runner, one_blas_thread
 from .shuffle import Chunk, shuffle
 from .stepping import Step, assemble, descend
@@ -114,10 +115,7 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
 def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
     """Bring P into chunks, and fit each chunk's surface."""
     censuses, blocks, design = survey(runner, scratch, source, settings)
-    outline = Outline(
-        design.rows, len(source.schema.columns), design.sketch.width, design.sketch.size, design.dimension
-    )
-    _fit_memory(runner, scratch, outline, settings)
+    _fit_memory(runner, scratch, design.outline, settings, source.schema.dtype)
     holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
@@ -145,14 +143,15 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     return "approximate" if asked == "approximate" else "exact"
 
 
-def _fit_memory(runner: Runner, scratch: Scratch, outline: Outline, settings: Settings) -> None:
+def _fit_memory(runner: Runner, scratch: Scratch, outline: Outline, settings: Settings, dtype: str) -> None:
     """Refuse a job whose chunks do not fit. Where they barely do, run fewer at once and cache less."""
     workers = Workers.of(runner)
     plan = make_plan(outline, settings, workers)
     logger.info("%r", plan)
     runner.slots = plan.tasks_at_once if plan.tasks_at_once < workers.threads_each else None
-    if isinstance(scratch, ZarrScratch):
-        scratch.cache_bytes = min(scratch.cache_bytes, cache_bytes(workers.memory))
+    scratch.cache_bytes = cache_bytes(workers.memory, scratch.most_cached)
+    if runner.shares_memory:
+        scratch.cache_bytes = min(scratch.cache_bytes, held_bytes(outline, settings, np.dtype(dtype).itemsize))
 
 
 def _in_sketch(length: float | None, sketch: Sketch) -> float | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..io.scratch import Record, Scratch
-from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, is_small, survey_radius
+from ..method.detect import LARGEST_SHARE, Gap, find_gaps, is_real, is_small, survey_radii
 from ..method.fill import MOST_FILL, fill_hole, ring_width
 from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
@@ -139,7 +139,7 @@ def detect(
     most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL) if largest is None else MOST_FILL
     asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
     items = [
-        (g, within(draft.boxes, g.center[None], survey_radius(g, draft.dimension))) for g in (gaps[i] for i in asked)
+        (g, within(draft.boxes, g.center[None], survey_radii(g, draft.dimension)[-1])) for g in (gaps[i] for i in asked)
     ]
     judge = partial(_judge, scratch, draft.name, draft.radius, scales, rows, largest)
     verdicts = dict(zip(asked, runner.map("holes", judge, items), strict=True))
@@ -162,13 +162,20 @@ def chunks_round(boxes: np.ndarray, balls: Sequence[Ball], spacing: float) -> li
     return sorted({c for center, radius in surroundings(balls, spacing) for c in within(boxes, center[None], radius)})
 
 
-def collect(scratch: Scratch, folder: str, chunks: Sequence[int], balls: Sequence[tuple[np.ndarray, float]]) -> Record:
-    """The rows of some chunks whose `points` lie in any of the balls, each with its `chunk` and `row`."""
+def collect(
+    scratch: Scratch,
+    folder: str,
+    chunks: Sequence[int],
+    balls: Sequence[tuple[np.ndarray, float]],
+    names: Sequence[str] = (),
+) -> Record:
+    """The rows of some chunks whose `points` lie in any of the balls: the named arrays or all, `chunk` and `row`."""
     parts = []
     for chunk in chunks:
         record = scratch.get(f"{folder}/{chunk}")
         rows = in_balls(record["points"], balls)
-        parts.append(take(record, rows) | {"chunk": np.full(len(rows), chunk), "row": rows})
+        wanted = {name: record[name] for name in names or record}
+        parts.append(take(wanted, rows) | {"chunk": np.full(len(rows), chunk), "row": rows})
     return join(parts)
 
 
@@ -252,16 +259,16 @@ def _judge(
     chunks: list[int],
 ) -> tuple[bool | None, np.ndarray]:
     """Whether a gap is small enough to fill, or None if it is no real gap; and its centre beyond the sketch."""
-    ring = collect(scratch, name, chunks, [(gap.center, 2.5 * gap.radius)])
-    if not is_real(gap, radius / packing(scales.dimension), ring["spacing"], scales, rows):
+    spacings = collect(scratch, name, chunks, [(gap.center, 2.5 * gap.radius)], ["spacing"])["spacing"]
+    if not is_real(gap, radius / packing(scales.dimension), spacings, scales, rows):
         return None, gap.rest
-    shore = take(ring, near_box(ring["points"], gap.center[None], gap.radius))
+    shore = collect(scratch, name, chunks, [(gap.center, gap.radius)], ["source"])
     held = {chunk: shore["source"][shore["chunk"] == chunk] for chunk in np.unique(shore["chunk"])}
     rest = np.hstack([scratch.get(f"carried/{chunk}")["rest"][:, some] for chunk, some in held.items()]).mean(1)
     if largest is not None:
         return gap.radius <= largest, rest
-    around = _nearby(scratch, name, gap.center[None], chunks, survey_radius(gap, scales.dimension))
-    return is_small(gap, around, radius, scales.dimension), rest
+    parts = (_nearby(scratch, name, gap.center[None], chunks, far) for far in survey_radii(gap, scales.dimension))
+    return any(is_small(gap, around, radius, scales.dimension) for around in parts), rest
 
 
 def _fill_group(

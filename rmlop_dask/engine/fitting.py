@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..io.scratch import Scratch
 from ..method.neighbors import Search, neighbors
-from ..method.partition import Cells, cell_count
+from ..method.partition import cell_count, halo_size
 from ..method.sampling import evenly
 from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fewest_neighbors, is_drowned, tails_off
 from ..method.sketch import Sketch
@@ -17,7 +17,7 @@ from ..method.smoothing import denoise_rows
 from ..method.surface import Surface
 from ..method.tree import restore
 from ..params import Settings
-from .halos import candidates, halo_cells, rows_with_halo
+from .halos import candidates, rows_round, rows_with_halo
 from .runner import Runner
 from .shuffle import Chunk, take
 from .survey import attributes_of
@@ -87,11 +87,6 @@ def fit_surfaces(
     return sheets
 
 
-def halo_size(dimension: int, rows_per_output: float) -> int:
-    """How many cells round each of its own a chunk reads: enough for wide patches, and for points to move."""
-    return cell_count(max(800, 50 * rows_per_output) * 2.0 ** (min(dimension, 5) - 2) + 200)
-
-
 def load_surface(scratch: Scratch, chunk: int, rest: np.ndarray | None = None) -> Surface:
     """A chunk's surface in the sketch or, given the `rest` that it carries, whole."""
     record = scratch.get(f"surface/{chunk}")
@@ -108,14 +103,12 @@ def _probe(
     chunk: int,
     others: list[tuple[int, float]],
 ) -> None:
-    own, cells = scratch.get(f"rows/{chunk}")["rows"][:, :sketch], Cells(**scratch.get(f"cells/{chunk}"))
-    centers, wanted = own[evenly(len(own), min(probes, len(own)))], cell_count(2 * count * stride)
+    own = scratch.get(f"rows/{chunk}")["rows"][:, :sketch]
+    centers = own[evenly(len(own), min(probes, len(own)))]
     # A large chunk has whole neighbourhoods of its own.
-    halo = halo_cells(scratch, cells, others if len(own) < 4 * count * stride else [], wanted, "exact")
-    near = np.zeros(len(cells.sizes), bool)
-    near[neighbors(cells.landmarks, centers, min(wanted, len(near)))[0]] = True
-    parts = [scratch.get(f"rows/{other}")["rows"][rows, :sketch] for other, rows in halo.items()]
-    rows = np.concatenate([own[np.repeat(near, cells.sizes)], *parts])[::stride]
+    chunks = [chunk, *(other for other, _ in others if len(own) < 4 * count * stride)]
+    near = rows_round(scratch, centers, chunks, cell_count(2 * count * stride))
+    rows = np.concatenate([scratch.get(f"rows/{c}")["rows"][some[::stride], :sketch] for c, some in near.items()])
     index, distances = neighbors(rows, centers, min(count, len(rows)))
     index = np.take_along_axis(index, np.argsort(distances, axis=1), 1)
     scratch.put(f"{folder}/{chunk}", {"around": rows.take(index, axis=0) - centers[:, None]})
@@ -128,6 +121,7 @@ def _estimate(
     parts = [scratch.get(f"{folder}/{chunk}")["around"] for chunk in probed]
     count = sorted(part.shape[1] for part in parts)[len(parts) // 2]
     around = np.concatenate([part[:, :count] for part in parts if part.shape[1] >= count])
+    del parts
     scales = estimate_scales(around, dimension, *lengths)
     return scales._replace(stride=stride, manifold=scales.manifold and (stride == 1 or tails_off(around[::4])))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..io.scratch import Record, Scratch
 from ..method.neighbors import Search, neighbors
-from ..method.partition import Cells, box_distances, cells_near
+from ..method.partition import Cells, box_distances, cells_near, scouts
 from .shuffle import join, take
 
 _CANDIDATES = 48
@@ -20,17 +20,29 @@ def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
     return [(int(other), float(distances[other])) for other in nearest if other != chunk]
 
 
-def halo_cells(
+def _halo_cells(
     scratch: Scratch, own: Cells, others: Sequence[tuple[int, float]], count: int, search: Search
 ) -> dict[int, np.ndarray]:
     """For each of the `others` that has any, the rows in the cells near the `own` ones."""
     if not others:
         return {}
-    reach = max(neighbors(own.landmarks, own.landmarks, count)[1].max(), 2 * own.radii.max())
+    reach = max(neighbors(own.landmarks, scouts(own, count), count)[1].max(), 2 * own.radii.max())
     cells = {other: scratch.get(f"cells/{other}") for other, distance in others if distance <= reach}
     if not cells:
         return {}
-    near = cells_near(own, Cells(**join(list(cells.values()))), count, search)
+    return _rows_in(cells, cells_near(own, Cells(**join(list(cells.values()))), count, search))
+
+
+def rows_round(scratch: Scratch, centers: np.ndarray, chunks: Sequence[int], count: int) -> dict[int, np.ndarray]:
+    """For each of the `chunks` that has any, the rows in the `count` cells nearest to one of the `centers`."""
+    cells = {chunk: scratch.get(f"cells/{chunk}") for chunk in chunks}
+    landmarks = np.concatenate([record["landmarks"] for record in cells.values()])
+    near = np.zeros(len(landmarks), bool)
+    near[neighbors(landmarks, centers, min(count, len(near)))[0]] = True
+    return _rows_in(cells, near)
+
+
+def _rows_in(cells: dict[int, Record], near: np.ndarray) -> dict[int, np.ndarray]:
     masks = np.split(near, np.cumsum([len(record["sizes"]) for record in cells.values()])[:-1])
     return {
         other: np.flatnonzero(np.repeat(mask, record["sizes"]))
@@ -44,7 +56,7 @@ def rows_with_halo(
 ) -> tuple[Record, int]:
     """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
     own = {name: np.ascontiguousarray(values[::stride]) for name, values in scratch.get(f"rows/{chunk}").items()}
-    halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
+    halo = _halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
     parts = [take(scratch.get(f"rows/{other}"), rows[rows % stride == 0]) for other, rows in halo.items()]
     return join([own, *parts]), len(own["rows"])
 

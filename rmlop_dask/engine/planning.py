@@ -9,39 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..io.scratch import CACHE_BYTES, Scratch
-from ..io.table import BLOCK_VALUES, Source
-from ..method.partition import CELL, sample_volumes
+from ..io.table import Source
+from ..method.partition import sample_volumes
 from ..method.sampling import evenly
 from ..method.sketch import fit_sketch
 from ..params import Settings
-from .fitting import halo_size
+from .costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, rows_used, sketch_rows, task_bytes
 from .runner import Runner
-from .survey import Block, check_columns, check_size, chunk_count, read_block, rows_used, sketch_rows
-
-IDLE_BYTES = 330_000_000
-"""What a worker process takes with its libraries and kernels loaded."""
+from .survey import Block, check_columns, check_size, record_of
 
 _USABLE = 0.95  # a nanny restarts a worker at this share of its limit
-_UNEVEN = 1.5  # a large chunk beside the mean
-_SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
 _PEEKED_BLOCKS = 3
-
-
-class Outline(NamedTuple):
-    """What decides a job's costs: the rows that it uses, and the columns of an input row, a coded one and a sketch."""
-
-    rows: int
-    columns: int
-    width: int
-    sketch: int
-    dimension: int
-
-    @classmethod
-    def least(cls, source: Source, settings: Settings) -> "Outline":
-        """The cheapest that an input can turn out to be, before any row is read."""
-        columns = len(source.schema.columns)
-        return cls(rows_used(source.rows, settings), columns, min(columns, 3), min(columns, 3), 1)
 
 
 class Workers(NamedTuple):
@@ -157,8 +135,8 @@ def peek(runner: Runner, source: Source, settings: Settings) -> Outline:
 def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     """The plan, or an error if a worker cannot hold one chunk."""
     rows, columns, width, sketch, dimension = outline
-    outputs, chunks = settings.n_points or rows, chunk_count(rows, columns, width, settings)
-    halo, task = _halo_share(outline, outputs, chunks), _task_bytes(outline, settings)
+    outputs, chunks = settings.n_points or rows, chunk_count(outline, settings)
+    halo, task = halo_share(outline, outputs, chunks), task_bytes(outline, settings)
     room = _room(workers.memory)
     if task > room:
         raise _refusal(outline, settings, workers.memory or 0)
@@ -173,40 +151,16 @@ def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     return Plan(rows, outputs, dimension, chunks, halo, *sizes, workers.threads, seconds / busy)
 
 
-def cache_bytes(memory: int | None) -> int:
-    """How much of a worker's memory keeps the records that it used last."""
-    return CACHE_BYTES if memory is None else min(CACHE_BYTES, memory // 12)
-
-
 def _room(memory: int | None) -> float:
     return 2.0**62 if memory is None else _USABLE * memory - IDLE_BYTES - cache_bytes(memory)
 
 
-def _halo_share(outline: Outline, outputs: int, chunks: int) -> float:
-    """A chunk as a cube, and its halo as a shell half as thick as a cube of the cells that each cell reads."""
-    reach = 0.7 * CELL * halo_size(outline.dimension, outline.rows / outputs)
-    side = 1 + 0.57 * (reach * chunks / outline.rows) ** (1 / outline.dimension)
-    return float(min(side**outline.dimension - 1, chunks - 1, 48))
-
-
-def _task_bytes(outline: Outline, settings: Settings) -> int:
-    """The most that fitting a surface, stepping its points, or reading and sketching the input takes."""
-    rows, columns, width, sketch, dimension = outline
-    outputs, chunks = settings.n_points or rows, chunk_count(rows, columns, width, settings)
-    share = min(_UNEVEN * (1 + min(_halo_share(outline, outputs, chunks), _SURE_HALO)) / chunks, 1)
-    frame = 12 * dimension * sketch
-    fitting = share * rows * (300 + 40 * width + frame)
-    stepping = share * (rows * (100 + 8 * width) + outputs * (300 + 50 * 2 ** min(dimension, 6) + 24 * width + frame))
-    reading = 8 * max(6 * min(BLOCK_VALUES, rows * columns), 4 * min(sketch_rows(columns), rows) * columns)
-    return int(max(fitting, stepping, reading))
-
-
 def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
     outputs = settings.n_points or outline.rows
-    size = outputs // chunk_count(*outline[:3], settings)
+    size = outputs // chunk_count(outline, settings)
     sizes = [int(f"{lead}{'0' * zeros}") for zeros in range(9, 0, -1) for lead in (7, 5, 3, 2, 1)]
-    needs = {s: _task_bytes(outline, replace(settings, chunk_size=s)) for s in sizes if s < size}
-    need = _task_bytes(outline, settings)
+    needs = {s: task_bytes(outline, replace(settings, chunk_size=s)) for s in sizes if s < size}
+    need = task_bytes(outline, settings)
 
     def whole(task: int) -> str:
         return size_text((IDLE_BYTES + cache_bytes(memory) + task) / _USABLE)
@@ -221,6 +175,6 @@ def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
 
 
 def _some_rows(count: int, block: Block) -> np.ndarray:
-    points = read_block(Scratch(), 0, block)["points"]
+    points = record_of(block)["points"]
     points = points[evenly(len(points), min(len(points), count))]
     return np.unique(points[np.isfinite(points).all(1)], axis=0)

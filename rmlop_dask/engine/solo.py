@@ -10,7 +10,8 @@ import dask.threaded
 
 from ..errors import RmlopError
 from .batches import one_blas_thread
-from .planning import IDLE_BYTES, Workers
+from .costs import IDLE_BYTES
+from .planning import Workers
 from .runner import Finished, Runner
 
 _MOST_BYTES, _FEW_JOBS_BYTES = 2_000_000_000, 50_000_000

@@ -1,6 +1,5 @@
 """The first pass: count the rows, sample them, and from the sample design the sketch and the chunks."""
 
-import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,15 +13,14 @@ from ..io.scratch import Record, Scratch
 from ..io.table import Source, Table
 from ..method.identity import INVALID, distinct, row_keys
 from ..method.partition import Partition, fit_partition, sample_volumes
-from ..method.sketch import Sketch, fit_sketch
+from ..method.sketch import MAX_SKETCH, Sketch, fit_sketch
 from ..params import Hole, Settings
+from .costs import FEWEST_ROWS, Outline, chunk_count, rows_used, sketch_rows
 from .runner import Runner
 
-FEWEST_ROWS = 20
 MAX_COLUMNS = 65_536
 MAX_UPSAMPLING = 1000
 _SAMPLE_PER_CHUNK = 100
-_ROWS_PER_OUTPUT = 400  # more rows than this for each output point are thinned, since halos would hold them all
 
 Block = Callable[[], Table] | Table
 
@@ -43,8 +41,7 @@ class Design(NamedTuple):
     partition: Partition
     last_key: int  # rows with greater keys are not used
     remainder: float  # the typical distance of a row from the sketch's span, in sketch units
-    rows: int  # about how many are used
-    dimension: int  # a first guess, for planning
+    outline: Outline  # its rows and its dimension are first guesses
 
 
 def as_record(table: Table, name: str = "points") -> Record:
@@ -59,8 +56,11 @@ def attributes_of(record: Record) -> Record:
 
 def read_block(scratch: Scratch, number: int, block: Block | None) -> Record:
     """A block of the input, from the input itself, or from the copy that the survey kept."""
-    if block is None:
-        return scratch.get(f"input/{number}")
+    return scratch.get(f"input/{number}") if block is None else record_of(block)
+
+
+def record_of(block: Block) -> Record:
+    """A block, read from the input itself."""
     return as_record(block if isinstance(block, Table) else block())
 
 
@@ -124,30 +124,9 @@ def center_on_rows(
     return [hole if hole.row is None else replace(hole, center=centers[hole.row]) for hole in holes]
 
 
-def chunk_count(rows: float, columns: int, width: int, settings: Settings) -> int:
-    """How many chunks hold `rows` rows of `columns`, encoded to `width`, and their outputs."""
-    outputs = settings.n_points or rows
-    load = max(rows, 2 * outputs) * max(1, (width + 8) / 32) / 2**18
-    if settings.chunk_size:
-        return max(min(math.ceil(outputs / settings.chunk_size), int(rows) // FEWEST_ROWS), math.ceil(load / 4), 1)
-    # A modest job has smaller chunks, so that its tasks stay small beside its input.
-    modest = rows * (300 + 40 * width + 24 * min(width, 32)) / (56e6 + 2 * rows * columns)
-    # Even counts keep two or more threads busy to the end of a stage.
-    return 1 if load < 0.05 else 2 * math.ceil(max(load, modest) / 2)
-
-
-def rows_used(rows: float, settings: Settings) -> int:
-    """How many of the distinct valid rows are used."""
-    return math.ceil(min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), 100_000)))
-
-
-def sketch_rows(columns: int) -> int:
-    """How many rows the sketch is fitted to."""
-    return int(np.clip(2**25 // columns, 1000, 20_000))
-
-
 def _sample_size(rows: float, columns: int, settings: Settings) -> int:
-    return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(rows, columns, min(columns, 64), settings))
+    likely = Outline(int(rows), columns, min(columns, 64), min(columns, MAX_SKETCH), 2)
+    return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(likely, settings))
 
 
 def check_columns(columns: int, settings: Settings) -> None:
@@ -207,9 +186,10 @@ def _last_key(share: float) -> int:
 def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings: Settings) -> Design | None:
     """The design, or None if the sample is too small for it."""
     parts = [scratch.get(f"sample/{attempt}/{number}") for number in range(blocks)]
-    keys = np.concatenate([part["keys"] for part in parts])
+    keys, sample = (np.concatenate([part[name] for part in parts]) for name in ("keys", "points"))
+    del parts
     order = distinct(keys)
-    sample = np.concatenate([part["points"] for part in parts])[order]
+    sample = sample[order]
     columns, first = sample.shape[1], sketch_rows(sample.shape[1])
     rows = len(sample) if len(sample) < first else first * 2.0**64 / float(keys[order[first - 1]])
     wanted = _sample_size(rows, columns, settings)
@@ -218,12 +198,12 @@ def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings:
     check_size(rows, settings)
 
     sketch = fit_sketch(sample[:first], settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
-    used = rows_used(rows, settings)
-    chunks = chunk_count(used, len(sketch.center), sketch.width, settings)
-    sketched = sketch.project(sample[: min(wanted, max(2000, 2 * _SAMPLE_PER_CHUNK * chunks))])
+    dimension = settings.dimension or sample_volumes(sketch.project(sample[:1000]))[1]
+    outline = Outline(rows_used(rows, settings), columns, sketch.width, sketch.size, dimension)
+    chunks = chunk_count(outline, settings)
+    partition = fit_partition(sketch.project(sample[: min(wanted, max(2000, 2 * _SAMPLE_PER_CHUNK * chunks))]), chunks)
     remainder = float(np.median(sketch.remainder(sample[:200])))
-    dimension = settings.dimension or sample_volumes(sketched[:1000])[1]
-    return Design(sketch, fit_partition(sketched, chunks), _last_key(used / rows), remainder, used, dimension)
+    return Design(sketch, partition, _last_key(outline.rows / rows), remainder, outline)
 
 
 def _fetch_rows(scratch: Scratch, number: int, rows: np.ndarray, block: Block | None) -> np.ndarray:

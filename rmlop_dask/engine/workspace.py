@@ -2,27 +2,23 @@
 
 import hashlib
 import json
-import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ..errors import InputError, StoreError
 from ..io.folders import Folder
 from ..io.journal import Journal
 from ..io.outputs import Output
 from ..io.scratch import DamageError, Scratch, ZarrScratch
-from ..io.table import Schema, Source
+from ..io.spilling import SpillingScratch
+from ..io.table import Source
 from ..io.work import run_name
 from .runner import Runner
 from .survey import is_unchanged
-
-_SPARE_BYTES = 130_000_000  # what the libraries and the kernels leave of 400 MB
 
 
 @contextmanager
@@ -39,30 +35,22 @@ def tidy(place: Folder | None) -> Iterator[None]:
 
 
 @contextmanager
-def passing_scratch(
-    runner: Runner, place: Folder | None, inputs: Sequence[Folder], schema: Schema, rows: int
-) -> Iterator[Scratch]:
-    """Scratch data that end with the run: in `place`, or else in memory or a temporary folder.
-
-    Memory is used only while the whole process stays within four times the rows' size and 400 MB.
-    """
-    columns = len(schema.columns)
-    size, needed = rows * columns * np.dtype(schema.dtype).itemsize, rows * min(65 * columns, 2000 + 6 * columns)
-    if place is None and runner.shares_memory and needed <= 3 * size + _SPARE_BYTES:
-        yield Scratch()
+def passing_scratch(runner: Runner, place: Folder | None, inputs: Sequence[Folder]) -> Iterator[Scratch]:
+    """Scratch data that end with the run: in `place`, or else in memory as far as they fit, and a temporary folder."""
+    if place is None and runner.shares_memory:
+        with closing(SpillingScratch()) as spilling:
+            yield spilling
         return
     if place is None and not runner.is_local:
         raise InputError("workers on other machines need a place that they all see: give store or scratch")
-    scratch = ZarrScratch((place or Folder.at(tempfile.gettempdir())) / run_name())
-    if runner.shares_memory:
-        scratch.cache_bytes = min(scratch.cache_bytes, (size + _SPARE_BYTES) // 4)
+    root = place / run_name() if place else Folder.temporary()
     try:
-        prove_sight(runner, [scratch.root], inputs)
-        runner.attach(scratch)
-        yield scratch
+        with closing(ZarrScratch(root)) as scratch:
+            prove_sight(runner, [root], inputs)
+            runner.attach(scratch)
+            yield scratch
     finally:
-        scratch.forget()
-        scratch.root.remove()
+        root.remove()
 
 
 @contextmanager
@@ -99,7 +87,7 @@ def lasting_scratch(
         raise
     finally:
         if scratch is not None:
-            scratch.forget()
+            scratch.close()
     work.fence()
     work.clear(place)
 

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -27,6 +28,12 @@ class Folder(File):
             return path
         file = File.at(path, options)
         return cls(os.path.realpath(file.path)) if file.local else cls(file.path.rstrip("/"), file.options)
+
+    @classmethod
+    def temporary(cls) -> "Folder":
+        """A new folder among the temporary files, which only this user can read."""
+        with cls("the temporary folder").failing("write in"):
+            return cls.at(tempfile.mkdtemp(prefix="rmlop-"))
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.path}/{name}", self.options) if name else self

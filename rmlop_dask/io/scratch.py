@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import uuid
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping
 
@@ -35,24 +36,31 @@ class DamageError(StoreError):
     """Something that a run wrote is missing, or is not as it was written."""
 
 
-class Scratch:
-    """Records in this process's memory. Readers share them, and so must not change them."""
+class Scratch(ABC):
+    """A place for records. Readers share them, and so must not change them.
 
-    def __init__(self) -> None:
-        self._records: dict[str, Record] = {}
+    Attributes:
+        cache_bytes: How much of the records each process keeps in memory.
+        most_cached: The most that is worth keeping.
+    """
 
+    cache_bytes = most_cached = CACHE_BYTES
+
+    @abstractmethod
     def put(self, name: str, record: Mapping[str, np.ndarray]) -> None:
         """Keep a record. The part of `name` before its last slash is the folder that it is in."""
-        self._records[name] = dict(record)
 
+    @abstractmethod
     def get(self, name: str) -> Record:
         """The record that was put under `name`."""
-        return self._records[name]
 
+    @abstractmethod
     def drop(self, folder: str) -> None:
         """Delete all records in a folder."""
-        for name in [name for name in self._records if name.startswith(folder + "/")]:
-            del self._records[name]
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free what only this process holds."""
 
 
 class ZarrScratch(Scratch):
@@ -62,22 +70,21 @@ class ZarrScratch(Scratch):
 
     Attributes:
         replaying: While true, `drop` does nothing: an earlier attempt did it, and may have used the names again.
-        cache_bytes: How much of the records that it used last each process keeps.
     """
 
     def __init__(self, root: Folder | os.PathLike[str]) -> None:
         self.root = Folder.at(root)
         self.root.create()
-        self.replaying, self.cache_bytes, self._attempt = False, CACHE_BYTES, uuid.uuid4().hex
+        self.replaying, self._attempt = False, uuid.uuid4().hex
 
     def put(self, name: str, record: Mapping[str, np.ndarray]) -> None:
-        key, data = _key(name), _pack(record)
+        key, data = _key(name), pack(record)
         metadata = f"{key.rpartition('/')[0]}/zarr.json".lstrip("/")
         if _CACHE.get((self._attempt, metadata)) is None:
             self.root.write(metadata, _METADATA)
             _CACHE.put((self._attempt, metadata), {}, len(_METADATA), self.cache_bytes)
         self.root.write(key, data.data)
-        _CACHE.put((self._attempt, name), _unpack(data), data.nbytes, self.cache_bytes)
+        _CACHE.put((self._attempt, name), unpack(data), data.nbytes, self.cache_bytes)
 
     def get(self, name: str) -> Record:
         record = _CACHE.get((self._attempt, name))
@@ -85,18 +92,17 @@ class ZarrScratch(Scratch):
             content = self.root.read(_key(name))
             if content is None or not is_sealed(content):
                 raise DamageError(f"the scratch record {self.root / name} is {'damaged' if content else 'missing'}")
-            record = _unpack(np.frombuffer(content, np.uint8).copy())
+            record = unpack(np.frombuffer(content, np.uint8).copy())
             _CACHE.put((self._attempt, name), record, len(content), self.cache_bytes)
         return record
 
     def drop(self, folder: str) -> None:
         if not self.replaying:
-            self.forget(folder + "/")
+            _CACHE.forget(self._attempt, folder + "/")
             (self.root / folder).remove()
 
-    def forget(self, prefix: str = "") -> None:
-        """Free what this process has cached of the records whose names start so."""
-        _CACHE.forget(self._attempt, prefix)
+    def close(self) -> None:
+        _CACHE.forget(self._attempt, "")
 
 
 def checksum(content: bytes | np.ndarray) -> bytes:
@@ -115,7 +121,7 @@ def _key(name: str) -> str:
     return name if name.rpartition("/")[2].isdecimal() else f"{name}/0"
 
 
-def _pack(record: Mapping[str, np.ndarray]) -> np.ndarray:
+def pack(record: Mapping[str, np.ndarray]) -> np.ndarray:
     """The count (1) and length of the strings; the header's length, the header and each array, aligned; a checksum."""
     header = json.dumps([(name, values.dtype.str, values.shape) for name, values in record.items()]).encode()
     sizes = [16 + len(header), *(values.nbytes for values in record.values())]
@@ -125,13 +131,14 @@ def _pack(record: Mapping[str, np.ndarray]) -> np.ndarray:
     data = np.zeros(size + 4, np.uint8)
     data[:16].view("<u4")[:] = 1, size - 8, len(header), 0
     data[16 : sizes[0]] = np.frombuffer(header, np.uint8)
-    for name, room in _unpack(data).items():
+    for name, room in unpack(data).items():
         room[...] = record[name]
     data[size:] = np.frombuffer(checksum(data[:size]), np.uint8)
     return data
 
 
-def _unpack(data: np.ndarray) -> Record:
+def unpack(data: np.ndarray) -> Record:
+    """The arrays of a packed record, as views of it."""
     end = 16 + int.from_bytes(data[8:16].tobytes(), "little")
     record = {}
     for name, dtype, shape in json.loads(data[16:end].tobytes()):

@@ -72,9 +72,9 @@ def _facing_ends(rim: Rim) -> list[Rim]:
     return [Rim(rim.points[pair], rim.outward[pair]) for pair in pairs]
 
 
-def survey_radius(gap: Gap, dimension: int) -> float:
-    """How far round a gap to look for the part that it lies in."""
-    return gap.radius * (4 / LARGEST_SHARE) ** (1 / dimension)
+def survey_radii(gap: Gap, dimension: int) -> list[float]:
+    """How far round a gap to look for the part that it lies in: far enough for most, and then for a narrow one."""
+    return [gap.radius * (times / LARGEST_SHARE) ** (1 / dimension) for times in (1.2, 4)]
 
 
 def is_small(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> bool:

@@ -11,14 +11,15 @@ from .tree import Tree
 CELL = 64
 """A cell holds at most this many rows, and has one landmark."""
 
-_NEAR = 12
+_NEAR, _LINKS = 12, 4
+_MOST_EACH = 100
 _HEAVIEST = 20  # or else a few outliers, which stand for much empty space, would take half of the chunks
 
 
 class Partition(NamedTuple):
     """Cuts between chunks: entry k parts the chunks before k from those from k on, within one half of a half."""
 
-    axes: np.ndarray
+    normals: np.ndarray
     cuts: np.ndarray
 
 
@@ -31,38 +32,72 @@ class Cells(NamedTuple):
 
 
 def fit_partition(sample: np.ndarray, chunks: int) -> Partition:
-    """Halve the sample along its widest axis, again and again, into `chunks` parts of one weight."""
-    axes, cuts = np.zeros(chunks, np.int64), np.zeros(chunks)
-    pending = [(0, chunks, sample, _weights(sample))] if chunks > 1 else []
+    """Halve the sample again and again, into `chunks` parts of one weight."""
+    normals, cuts = np.zeros((chunks, sample.shape[1])), np.zeros(chunks)
+    if chunks == 1:
+        return Partition(normals, cuts)
+    index, distances = _near(sample)
+    # A row weighs its share of the input or of the even output, whichever is more: so no chunk has much of either.
+    weights, beside = np.clip(_volumes(distances, sample.shape[1])[0], 1, _HEAVIEST), index[:, :_LINKS]
+    pending = [(0, chunks, np.arange(len(sample)))]
     while pending:
-        first, last, rows, weights = pending.pop()
+        first, last, rows = pending.pop()
         if last - first > 1 and len(rows):
             middle = (first + last) // 2
-            axes[middle] = axis = np.argmax(weights @ (rows - np.average(rows, 0, weights)) ** 2)
-            order = np.argsort(rows[:, axis], kind="stable")
-            total = np.cumsum(weights[order])
-            cuts[middle] = rows[order[np.searchsorted(total, total[-1] * (middle - first) / (last - first))], axis]
-            low = rows[:, axis] < cuts[middle]
-            pending += [(first, middle, rows[low], weights[low]), (middle, last, rows[~low], weights[~low])]
-    return Partition(axes, cuts)
+            share = (middle - first) / (last - first)
+            normals[middle], cuts[middle], low = _cut(sample[rows], sample[beside[rows]], weights[rows], share)
+            pending += [(first, middle, rows[low]), (middle, last, rows[~low])]
+    return Partition(normals, cuts)
+
+
+def _cut(
+    rows: np.ndarray, beside: np.ndarray, weights: np.ndarray, share: float
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """The normal and offset of a plane with a `share` of the weight below it, and the rows there.
+
+    It lies across the widest axis, which keeps boxes apart. But such a plane slices a curled manifold many times.
+    There the direction that changes least between neighbours, for its spread, parts far fewer of them.
+    """
+
+    def across(normal: np.ndarray) -> tuple[float, tuple[np.ndarray, float, np.ndarray]]:
+        heights = rows @ normal
+        order = np.argsort(heights, kind="stable")
+        total = np.cumsum(weights[order])
+        cut = heights[order[np.searchsorted(total, total[-1] * share)]]
+        low = heights < cut
+        return int(np.sum(low[:, None] != (beside @ normal < cut))), (normal, cut, low)
+
+    centred, identity = rows - np.average(rows, 0, weights), np.eye(rows.shape[1])
+    spread = (centred.T * weights) @ centred
+    parted, plane = across(identity[np.argmax(spread.diagonal())])
+    links = (beside - rows[:, None]).reshape(-1, len(identity))
+    if len(identity) <= 3 or not links.any():
+        return plane
+    from scipy.linalg import eigh
+
+    change = links.T @ links
+    fewer, slanted = across(eigh(spread, change + 0.01 * np.trace(change) * identity)[1][:, -1])
+    return slanted if fewer < 0.85 * parted else plane
 
 
 def sample_volumes(sample: np.ndarray) -> tuple[np.ndarray, int]:
-    """The volume of manifold that each row of a sample stands for, with a mean of 1, and a rough dimension.
+    """The volume of manifold that each row of a sample stands for, with a mean of 1, and a rough dimension."""
+    return _volumes(_near(sample)[1], sample.shape[1])
 
-    The dimension is Levina and Bickel's estimate from the distances to a few neighbours.
-    """
-    distances = np.sort(neighbors(sample, sample, min(_NEAR + 1, len(sample)))[1], axis=1)[:, 1:]
-    distances = np.maximum(distances, 1e-12)
+
+def _near(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's few nearest others, nearest first, and their distances."""
+    index, distances = neighbors(sample, sample, min(_NEAR + 1, len(sample)))
+    order = np.argsort(distances, axis=1)[:, 1:]
+    return np.take_along_axis(index, order, 1), np.maximum(np.take_along_axis(distances, order, 1), 1e-12)
+
+
+def _volumes(distances: np.ndarray, columns: int) -> tuple[np.ndarray, int]:
+    """The dimension is Levina and Bickel's estimate."""
     growth = float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1)))
-    dimension = max(round(1 / max(growth, 1 / sample.shape[1])), 1)
+    dimension = max(round(1 / max(growth, 1 / columns)), 1)
     volumes = (distances[:, -1] / distances.max()) ** dimension
     return volumes / volumes.mean(), dimension
-
-
-def _weights(sample: np.ndarray) -> np.ndarray:
-    """A row's share of the input or of the even output, whichever is more: so no chunk has much of either."""
-    return np.clip(sample_volumes(sample)[0], 1, _HEAVIEST)
 
 
 @kernel
@@ -72,9 +107,10 @@ def route(partition: Partition, rows: np.ndarray) -> np.ndarray:
     for i in range(len(rows)):
         first, last = 0, len(partition.cuts)
         while last - first > 1:
-            middle = (first + last) // 2
-            low = rows[i, partition.axes[middle]] < partition.cuts[middle]
-            first, last = (first, middle) if low else (middle, last)
+            middle, height = (first + last) // 2, 0.0
+            for a in range(partition.normals.shape[1]):
+                height += rows[i, a] * partition.normals[middle, a]
+            first, last = (first, middle) if height < partition.cuts[middle] else (middle, last)
         chunks[i] = first
     return chunks
 
@@ -95,6 +131,16 @@ def cell_count(rows: float) -> int:
     return int(np.ceil(rows / (0.7 * CELL)))
 
 
+def halo_size(dimension: int, rows_per_output: float) -> int:
+    """How many cells round each of its own a chunk reads: enough for wide patches, and for points to move."""
+    return cell_count(max(800, 50 * rows_per_output) * 2.0 ** (min(dimension, 5) - 2) + 200)
+
+
+def scouts(cells: Cells, count: int) -> np.ndarray:
+    """The landmarks to search from for `count` cells each. Where those are many, next cells find nearly the same."""
+    return cells.landmarks[:: max(count // _MOST_EACH, 1)]
+
+
 def cells_near(own: Cells, foreign: Cells, count: int, search: Search) -> np.ndarray:
     """Which foreign cells are among the `count` nearest cells of an own one, or touch an own one.
 
@@ -102,7 +148,7 @@ def cells_near(own: Cells, foreign: Cells, count: int, search: Search) -> np.nda
     """
     landmarks = np.concatenate([own.landmarks, foreign.landmarks])
     near = np.zeros(len(landmarks), bool)
-    index = neighbors(landmarks, own.landmarks, min(count, len(landmarks)), how=search)[0]
+    index = neighbors(landmarks, scouts(own, count), min(count, len(landmarks)), how=search)[0]
     near[index[index >= 0]] = True
     index, distances = neighbors(own.landmarks, foreign.landmarks, min(3, len(own.landmarks)))
     return near[len(own.landmarks) :] | (distances < own.radii[index] + foreign.radii[:, None]).any(1)

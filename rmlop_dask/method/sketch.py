@@ -1,6 +1,9 @@
 """The random sketch (Remark 2.1), and the directions that hold only noise."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -8,6 +11,11 @@ MAX_SKETCH = 32
 _PLAIN = 8  # up to this many columns, the rows are their own sketch
 _MAX_RANK = 256
 _KEPT_VARIANCE = 0.997
+_TILE = 192
+_CACHED_VALUES, _SLAB_VALUES = 1 << 16, 1 << 21
+
+Slabs = Callable[[], Iterator[np.ndarray]]
+"""Goes through the centred rows of a sample, which as a whole would take twice its room or more."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +41,30 @@ class Sketch:
 
     def encode(self, points: np.ndarray) -> np.ndarray:
         """The rows in the new coordinates."""
-        rows = (points - self.center) * (1 / self.unit)
-        if not len(self.basis):
-            return rows
-        head = product(rows, self.basis.T)
-        return np.hstack([head, rows - product(head, self.basis)]) if self.whole else head
+        return self._turn(points, self.basis, self.whole)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """Only the sketch of the rows."""
-        rows = (points - self.center) * (1 / self.unit)
-        return product(rows, self.basis[: self.size].T) if len(self.basis) else rows
+        return self._turn(points, self.basis[: self.size], False)
+
+    def _turn(self, points: np.ndarray, basis: np.ndarray, whole: bool) -> np.ndarray:
+        """Products are taken in tiles of one shape, so that a row's bits do not depend on the rows beside it."""
+        if not len(basis):
+            return _centred(points, self.center, self.unit)
+        rank, columns = basis.shape
+        turned, step = (
+            np.empty((len(points), rank + whole * columns)),
+            _TILE * max(_CACHED_VALUES // _TILE // columns, 1),
+        )
+        for start in range(0, len(points), step):
+            part = turned[start : start + step]
+            rows = np.zeros((-(-len(part) // _TILE) * _TILE, columns))
+            _centred(points[start : start + step], self.center, self.unit, rows[: len(part)])
+            heads = rows.reshape(-1, _TILE, columns) @ basis.T
+            part[:, :rank] = heads.reshape(-1, rank)[: len(part)]
+            if whole:
+                part[:, rank:] = (rows - (heads @ basis).reshape(rows.shape))[: len(part)]
+        return turned
 
     def remainder(self, points: np.ndarray) -> np.ndarray:
         """The distance of each row from the sketch's span, in sketch units."""
@@ -62,12 +84,10 @@ class Sketch:
         return self.direction(rows) * self.unit + self.center
 
 
-def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """rows @ matrix, in tiles of one shape, so that a row's bits do not depend on the rows beside it."""
-    tile = 192
-    padded = np.zeros((-(-len(rows) // tile) * tile, rows.shape[1]))
-    padded[: len(rows)] = rows
-    return (padded.reshape(-1, tile, rows.shape[1]) @ matrix).reshape(-1, matrix.shape[1])[: len(rows)]
+def _centred(points: np.ndarray, center: np.ndarray, unit: float, out: np.ndarray | None = None) -> np.ndarray:
+    rows = np.subtract(points, center, out)
+    rows *= 1 / unit
+    return rows
 
 
 def fit_sketch(
@@ -81,16 +101,22 @@ def fit_sketch(
     `least` is an intrinsic dimension that both must leave room for.
     """
     count, columns = sample.shape
-    center = np.median(sample[:1001].astype(np.float64), axis=0)
-    unit = 2.0 ** np.ceil(np.log2(np.abs(sample[:1001] - center).max() or 1.0))
+    first = sample[: int(np.clip(_SLAB_VALUES // columns, 31, 1001))]
+    center = np.median(first.astype(np.float64), axis=0)
+    unit = 2.0 ** np.ceil(np.log2(np.abs(first - center).max() or 1.0))
     if columns <= _PLAIN and min(size or columns, rank or columns) >= columns:
         return Sketch(center, unit, np.zeros((0, columns)), columns, True)
-    center = sample.mean(0, dtype=np.float64)
-    rows = (sample - center) / unit
-    variances, axes = _principal_axes(rows, max(_MAX_RANK, rank or 0, size or 0), np.random.default_rng(seed))
-    signal, floor = _signal_rank(variances, float(np.vdot(rows, rows)) / count, count, columns)
+    center, step = sample.mean(0, dtype=np.float64), max(_SLAB_VALUES // columns, _MAX_RANK)
+
+    def slabs() -> Iterator[np.ndarray]:
+        return (_centred(sample[start : start + step], center, unit) for start in range(0, count, step))
+
+    most = min(max(_MAX_RANK, rank or 0, size or 0), columns, count)
+    scatter, axes = _principal_axes(slabs, columns, most, np.random.default_rng(seed))
+    variances, total = scatter / count, sum(float(np.vdot(rows, rows)) for rows in slabs()) / count
+    signal, floor = _signal_rank(variances, total, count, columns)
     spare = 0
-    if rank is None and signal and _only_noise(rows, axes[:signal]):
+    if rank is None and signal and _only_noise(sample[:2000], Sketch(center, unit, axes[:signal], signal, True)):
         # A spectrum that fades into the noise has more signal just below it; one that ends abruptly has none.
         fades = variances[signal - 1] < 2 * variances[signal]
         kept = max(signal + signal // 3 * int(fades), least)
@@ -110,21 +136,20 @@ def fit_sketch(
     return Sketch(center, unit, axes[:size], size, True)
 
 
-def _principal_axes(rows: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    count, columns = rows.shape
-    most = min(most, columns, count)
-    if columns <= 6 * most:  # one pass for the covariance costs less than the passes of the iteration
-        covariance = rows.T @ rows
-        apply = covariance.__matmul__
-    else:
+def _principal_axes(slabs: Slabs, columns: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of squares along the `most` widest directions, and those directions."""
+    # In few columns, one pass for the covariance costs less than the passes of the iteration.
+    covariance = reduce(iadd, (rows.T @ rows for rows in slabs())) if columns <= 6 * most else None
 
-        def apply(vectors: np.ndarray) -> np.ndarray:
-            return rows.T @ (rows @ vectors)
+    def apply(vectors: np.ndarray) -> np.ndarray:
+        if covariance is not None:
+            return covariance @ vectors
+        return reduce(iadd, (rows.T @ (rows @ vectors) for rows in slabs()))
 
     span = rng.normal(size=(columns, most))
     for _ in range(1 if most == columns else 3):
         span = np.linalg.qr(apply(span))[0]
-    variances, turn = np.linalg.eigh(span.T @ apply(span) / count)
+    variances, turn = np.linalg.eigh(span.T @ apply(span))
     return np.maximum(variances[::-1], 0), np.ascontiguousarray((span @ turn[:, ::-1]).T)
 
 
@@ -148,12 +173,12 @@ def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray
     return cleared
 
 
-def _only_noise(rows: np.ndarray, axes: np.ndarray) -> bool:
-    """Whether what `axes` leave is unrelated between neighbours, as noise is and geometry is not."""
-    rows = rows[:2000]
-    head = rows @ axes.T
-    rest, norms = rows - head @ axes, (head**2).sum(1)
+def _only_noise(sample: np.ndarray, signal: Sketch) -> bool:
+    """Whether what the `signal` leaves is unrelated between neighbours, as noise is and geometry is not."""
+    head = signal.project(sample)
+    norms = (head**2).sum(1)
     distances = norms - 2 * head[:300] @ head.T
     np.fill_diagonal(distances, np.inf)
-    shared = (rest[:300] * rest[distances.argmin(1)]).sum(1)
-    return bool(shared.mean() <= 0.1 * (rest**2).sum(1).mean() + 1e-14 * norms.mean())
+    rest, beside = (signal.encode(rows)[:, signal.size :] for rows in (sample[:300], sample[distances.argmin(1)]))
+    shared, own = (np.einsum("ix,ix->", rest, other) / len(rest) for other in (beside, rest))
+    return bool(shared <= 0.1 * own + 1e-14 * norms.mean())

@@ -1,0 +1,109 @@
+"""The one model of a job's memory, and what follows from it: the chunks, and the scratch data that stay in memory.
+
+On two threads a process is to stay within four times its input and 400 MB. The constants are measured peaks of
+resident memory, so they include what the allocator keeps.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..io.scratch import CACHE_BYTES
+from ..io.table import BLOCK_VALUES, Source
+from ..method.partition import CELL, halo_size
+from ..params import Settings
+
+FEWEST_ROWS = 20
+IDLE_BYTES = 330_000_000
+"""What a worker process takes with its libraries and kernels loaded."""
+
+_SPARE_BYTES = 155_000_000  # what the libraries and the kernels leave of 400 MB, without a cluster
+_ROWS_PER_OUTPUT = 400  # more rows than this for each output point are thinned, since halos would hold them all
+_UNEVEN = 1.25  # a large chunk beside the mean
+_SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
+
+
+class Outline(NamedTuple):
+    """What decides a job's costs: the rows that it uses, and the columns of an input row, a coded one and a sketch."""
+
+    rows: int
+    columns: int
+    width: int
+    sketch: int
+    dimension: int
+
+    @classmethod
+    def least(cls, source: Source, settings: Settings) -> "Outline":
+        """The cheapest that an input can turn out to be, before any row is read."""
+        columns = len(source.schema.columns)
+        return cls(rows_used(source.rows, settings), columns, min(columns, 3), min(columns, 3), 1)
+
+
+def rows_used(rows: float, settings: Settings) -> int:
+    """How many of the distinct valid rows are used."""
+    return math.ceil(min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), 100_000)))
+
+
+def sketch_rows(columns: int) -> int:
+    """How many rows the sketch is fitted to."""
+    return int(np.clip(2**25 // columns, 1000, 20_000))
+
+
+def chunk_count(outline: Outline, settings: Settings) -> int:
+    """How many chunks hold the rows and their outputs. The result depends on it, so it must not on the machine."""
+    rows, outputs = outline.rows, settings.n_points or outline.rows
+    load = max(rows, 2 * outputs) * max(1, (outline.width + 8) / 32) / 2**18
+    if settings.chunk_size:
+        return max(min(math.ceil(outputs / settings.chunk_size), rows // FEWEST_ROWS), math.ceil(load / 4), 1)
+    if load < 0.05:
+        return 1
+    # Even counts keep two or more threads busy to the end of a stage. A modest job has more, so that two tasks leave
+    # room for scratch data, unless they would be little but halo.
+    chunks, room = 2 * math.ceil(load / 2), 0.7 * _allowance(outline, outputs, 4)
+    while 2 * _chunk_bytes(outline, outputs, chunks) > room and halo_share(outline, outputs, chunks + 2) < 1.2:
+        chunks += 2
+    return chunks
+
+
+def halo_share(outline: Outline, outputs: int, chunks: int) -> float:
+    """The rows that a chunk reads of others, as a share of its own: a shell round a ragged cube."""
+    rows, dimension = max(outline.rows, 1), outline.dimension
+    reach = 0.7 * CELL * halo_size(dimension, rows / outputs)
+    side = 1 + 1.8 / dimension * (reach * chunks / rows) ** (1 / dimension)
+    return float(min(side**dimension - 1, chunks - 1, 48))
+
+
+def task_bytes(outline: Outline, settings: Settings) -> int:
+    """The most that a chunk, a block of the input or the sketch's sample takes in a task."""
+    rows, columns, outputs = outline.rows, outline.columns, settings.n_points or outline.rows
+    reading = 32 * min(BLOCK_VALUES, rows * columns) + 16 * min(sketch_rows(columns), rows) * columns
+    return int(max(_chunk_bytes(outline, outputs, chunk_count(outline, settings)), reading))
+
+
+def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
+    """How much of a worker's memory keeps the records that it used last."""
+    return most if memory is None else min(most, memory // 12)
+
+
+def held_bytes(outline: Outline, settings: Settings, itemsize: int) -> int:
+    """The scratch data that the caller's own process may hold beside two tasks."""
+    outputs = settings.n_points or outline.rows
+    tasks = 2 * _chunk_bytes(outline, outputs, chunk_count(outline, settings))
+    return int(max(0.8 * (_allowance(outline, outputs, itemsize) - tasks), 8e6))
+
+
+def _allowance(outline: Outline, outputs: int, itemsize: int) -> float:
+    """What the input and the result leave for tasks and scratch data. An output point counts as four input rows."""
+    row = outline.columns * itemsize
+    return _SPARE_BYTES + 3 * max(outline.rows, 4 * outputs) * row - outputs * (row + 12)
+
+
+def _chunk_bytes(outline: Outline, outputs: int, chunks: int) -> float:
+    """The more of fitting a chunk's surface, and placing its points on it."""
+    rows, _, width, sketch, dimension = outline
+    share = min(_UNEVEN * (1 + min(halo_share(outline, outputs, chunks), _SURE_HALO)) / chunks, 1)
+    frame = 4 * dimension * sketch
+    fitting = rows * (200 + 36 * width + frame)
+    placing = rows * (40 + 8 * width + frame) + outputs * (200 + 30 * 2 ** min(dimension, 6) + 24 * width + 4 * frame)
+    return share * max(fitting, placing)
