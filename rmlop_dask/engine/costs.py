@@ -21,6 +21,7 @@ IDLE_BYTES = 330_000_000
 _SPARE_BYTES = 155_000_000  # what the libraries and the kernels leave of 400 MB, without a cluster
 _ROWS_PER_OUTPUT = 400  # more rows than this for each output point are thinned, since halos would hold them all
 _UNEVEN = 1.25  # a large chunk beside the mean
+_MOST_HALO = 5  # beyond this, smaller chunks would save little memory, and cost much time
 _SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
 
 
@@ -58,10 +59,12 @@ def chunk_count(outline: Outline, settings: Settings) -> int:
         return max(min(math.ceil(outputs / settings.chunk_size), rows // FEWEST_ROWS), math.ceil(load / 4), 1)
     if load < 0.05:
         return 1
-    # Even counts keep two or more threads busy to the end of a stage. A modest job has more, so that two tasks leave
-    # room for scratch data, unless they would be little but halo.
-    chunks, room = 2 * math.ceil(load / 2), 0.7 * _allowance(outline, outputs, 4)
-    while 2 * _chunk_bytes(outline, outputs, chunks) > room and halo_share(outline, outputs, chunks + 2) < 1.2:
+    # Even counts keep two or more threads busy to the end of a stage. A modest job has more, until two tasks fit; and
+    # while halos are cheap, until scratch data fit too.
+    chunks, room = 2 * math.ceil(load / 2), _allowance(outline, outputs, 4)
+    while (halo := halo_share(outline, outputs, chunks + 2)) < _MOST_HALO:
+        if 2 * _chunk_bytes(outline, outputs, chunks) < (0.7 if halo < 0.16 else 0.9) * room:
+            break
         chunks += 2
     return chunks
 
@@ -70,15 +73,15 @@ def halo_share(outline: Outline, outputs: int, chunks: int) -> float:
     """The rows that a chunk reads of others, as a share of its own: a shell round a ragged cube."""
     rows, dimension = max(outline.rows, 1), outline.dimension
     reach = 0.7 * CELL * halo_size(dimension, rows / outputs)
-    side = 1 + 1.8 / dimension * (reach * chunks / rows) ** (1 / dimension)
-    return float(min(side**dimension - 1, chunks - 1, 48))
+    side = 1 + 0.85 * (reach * chunks / rows) ** (1 / dimension)
+    return float(min(side ** min(dimension, math.log2(chunks)) - 1, chunks - 1, 48))
 
 
 def task_bytes(outline: Outline, settings: Settings) -> int:
     """The most that a chunk, a block of the input or the sketch's sample takes in a task."""
     rows, columns, outputs = outline.rows, outline.columns, settings.n_points or outline.rows
     reading = 32 * min(BLOCK_VALUES, rows * columns) + 16 * min(sketch_rows(columns), rows) * columns
-    return int(max(_chunk_bytes(outline, outputs, chunk_count(outline, settings)), reading))
+    return int(max(_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading))
 
 
 def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
@@ -89,7 +92,8 @@ def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
 def held_bytes(outline: Outline, settings: Settings, itemsize: int) -> int:
     """The scratch data that the caller's own process may hold beside two tasks."""
     outputs = settings.n_points or outline.rows
-    tasks = 2 * _chunk_bytes(outline, outputs, chunk_count(outline, settings))
+    curled = 1.25 if outline.sketch > outline.dimension + 1 else 1  # with room to curl, a chunk has more border
+    tasks = 2 * curled * _chunk_bytes(outline, outputs, chunk_count(outline, settings))
     return int(max(0.8 * (_allowance(outline, outputs, itemsize) - tasks), 8e6))
 
 
@@ -99,11 +103,11 @@ def _allowance(outline: Outline, outputs: int, itemsize: int) -> float:
     return _SPARE_BYTES + 3 * max(outline.rows, 4 * outputs) * row - outputs * (row + 12)
 
 
-def _chunk_bytes(outline: Outline, outputs: int, chunks: int) -> float:
+def _chunk_bytes(outline: Outline, outputs: int, chunks: int, most_halo: float = math.inf) -> float:
     """The more of fitting a chunk's surface, and placing its points on it."""
     rows, _, width, sketch, dimension = outline
-    share = min(_UNEVEN * (1 + min(halo_share(outline, outputs, chunks), _SURE_HALO)) / chunks, 1)
+    share = min(_UNEVEN * (1 + min(halo_share(outline, outputs, chunks), most_halo)) / chunks, 1)
     frame = 4 * dimension * sketch
-    fitting = rows * (200 + 36 * width + frame)
+    fitting = rows * (150 + 40 * width + frame)
     placing = rows * (40 + 8 * width + frame) + outputs * (200 + 30 * 2 ** min(dimension, 6) + 24 * width + 4 * frame)
     return share * max(fitting, placing)

@@ -20,7 +20,7 @@ def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
     return [(int(other), float(distances[other])) for other in nearest if other != chunk]
 
 
-def _halo_cells(
+def halo_cells(
     scratch: Scratch, own: Cells, others: Sequence[tuple[int, float]], count: int, search: Search
 ) -> dict[int, np.ndarray]:
     """For each of the `others` that has any, the rows in the cells near the `own` ones."""
@@ -56,7 +56,7 @@ def rows_with_halo(
 ) -> tuple[Record, int]:
     """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
     own = {name: np.ascontiguousarray(values[::stride]) for name, values in scratch.get(f"rows/{chunk}").items()}
-    halo = _halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
+    halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
     parts = [take(scratch.get(f"rows/{other}"), rows[rows % stride == 0]) for other, rows in halo.items()]
     return join([own, *parts]), len(own["rows"])
 

@@ -133,7 +133,8 @@ def cell_count(rows: float) -> int:
 
 def halo_size(dimension: int, rows_per_output: float) -> int:
     """How many cells round each of its own a chunk reads: enough for wide patches, and for points to move."""
-    return cell_count(max(800, 50 * rows_per_output) * 2.0 ** (min(dimension, 5) - 2) + 200)
+    more = min(dimension, 5) - 2
+    return cell_count(max(800 * 1.3**more, 50 * rows_per_output * 2.0**more) + 200)
 
 
 def scouts(cells: Cells, count: int) -> np.ndarray:
@@ -151,7 +152,8 @@ def cells_near(own: Cells, foreign: Cells, count: int, search: Search) -> np.nda
     index = neighbors(landmarks, scouts(own, count), min(count, len(landmarks)), how=search)[0]
     near[index[index >= 0]] = True
     index, distances = neighbors(own.landmarks, foreign.landmarks, min(3, len(own.landmarks)))
-    return near[len(own.landmarks) :] | (distances < own.radii[index] + foreign.radii[:, None]).any(1)
+    radii = own.radii[index], foreign.radii[:, None]  # to corners: their whole sum would reach past the next cell
+    return near[len(own.landmarks) :] | (distances < np.maximum(*radii) + 0.3 * np.minimum(*radii)).any(1)
 
 
 @kernel
