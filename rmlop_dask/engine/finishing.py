@@ -86,7 +86,7 @@ def _lift(
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
     points, support, by_fill = settle(points, field["exposed"], surface, seeds, layout)
     rows, variance = lift(surface, points, field["frames"], support > 0)
-    variance += border_variance(field["leeway"], by_fill, layout, dimension) * (support == 1)
+    variance += border_variance(points, field["leeway"], by_fill, surface, layout) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):

@@ -56,26 +56,33 @@ def spilled(surface: Surface, noise: float) -> np.ndarray:
     points, radius = points_at(surface.tree, np.arange(count)), SHORE_RADII * noise
     limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
     found, scouts = room(MOST_NEIGHBORS), points[::8].copy()
-    scouts = scouts[_leans(surface.tree, scouts, radius, found) > 0.6 * limit]
+    scouts = scouts[leans(surface.tree, scouts, MOST_NEIGHBORS, radius, found) > 0.6 * limit]
     sparse = surface.spacing > 1.15 * np.median(surface.spacing[::8])
     tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.7 * radius, found)[0][:, 0] >= 0))
-    lost = _leans(surface.tree, points[tested], radius, found) > limit
+    lost = leans(surface.tree, points[tested], MOST_NEIGHBORS, radius, found) > limit
     # The furthest rows have too few neighbours to tell, but for a wider ball.
     rest = np.flatnonzero(~lost & sparse[tested])
-    lost[rest] = _leans(surface.tree, points[tested[rest]], 1.7 * radius, found) > 1.25 * limit
+    lost[rest] = leans(surface.tree, points[tested[rest]], MOST_NEIGHBORS, 1.7 * radius, found) > 1.25 * limit
     return tested[lost]
 
 
 @kernel
-def _leans(tree: Tree, points: np.ndarray, radius: float, found: Found) -> np.ndarray:
-    """How far the mean of the rows within `radius` lies from each point, in radii; or 0 if chance explains it."""
-    leans = np.empty(len(points))
+def leans(tree: Tree, points: np.ndarray, most: int, limit: float, found: Found) -> np.ndarray:
+    """How far the mean of the `most` nearest rows within `limit` lies from each point; or 0 if chance explains it.
+
+    The unit is `limit` or, if that is infinite, the distance to the farthest of them.
+    """
+    result = np.empty(len(points))
     for i in range(len(points)):
-        count, lean2 = search(tree, points[i], MOST_NEIGHBORS + 0 * i, radius * radius, found), 0.0
+        count, lean2, radius2 = search(tree, points[i], most, limit * limit, found), 0.0, limit * limit
+        if limit == np.inf:
+            radius2 = 0.0
+            for j in range(count):
+                radius2 = max(radius2, found.distance2[j])
         for a in range(points.shape[1]):
             total = 0.0
             for j in range(count):
                 total += tree.axes[a, found.index[j]] - points[i, a]
             lean2 += total * total
-        leans[i] = np.sqrt(lean2) / (count * radius) if lean2 > 3.5 * count * radius * radius else 0.0
-    return leans
+        result[i] = np.sqrt(lean2 / radius2) / count if lean2 > 3.5 * count * radius2 else 0.0
+    return result

@@ -12,13 +12,16 @@ from .laplacian import laplacian, reached, stencil_size
 from .least_squares import NO_ROWS
 from .lift import interpolate
 from .neighbors import Search, neighbors
+from .outliers import leans
 from .sampling import packing
 from .support import Footing, footing
 from .surface import Surface
-from .tree import points_at
+from .tree import points_at, room
 
 HALO = 6.0
 """The width of a chunk's halo of Q, in spacings: two stencils of L."""
+
+_ROWS_ROUND = 128
 
 
 class Layout(NamedTuple):
@@ -94,11 +97,15 @@ def settle(
     return points, support, by_fill
 
 
-def border_variance(leeway: np.ndarray, by_fill: np.ndarray, layout: Layout, dimension: int) -> np.ndarray:
+def border_variance(
+    points: np.ndarray, leeway: np.ndarray, by_fill: np.ndarray, surface: Surface, layout: Layout
+) -> np.ndarray:
     """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
-    at_border = leeway < 0.2 * layout.spacing + layout.noise
+    at_border, dimension = leeway < 0.2 * layout.spacing + layout.noise, surface.frames.shape[1]
     if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
         at_border[by_fill] = False
+        # Nor is that of a gap that chance left, which has rows all round it.
+        at_border[at_border] = leans(surface.tree, points[at_border], _ROWS_ROUND, np.inf, room(_ROWS_ROUND)) > 0.22
     return at_border * ((0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2)
 
 

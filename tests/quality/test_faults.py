@@ -190,3 +190,9 @@ def test_the_summary_says_when_no_even_sample_was_found(monkeypatch):
     result = repair(sphere(2000), [([0, 0, 1], 0.2)], 500)
     assert (len(result), result.summary["status"], result.holes[0].status) == (500, "not even", "cannot be closed")
     assert "no even sample" in describe(result.summary)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gap_that_chance_left_is_not_as_uncertain_as_a_border(seed):
+    uncertainty = repair(sphere(20_000, 0.01, seed=seed), [], 10_000).uncertainty
+    assert uncertainty.max() < 3 * np.median(uncertainty)
