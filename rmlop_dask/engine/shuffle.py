@@ -128,7 +128,7 @@ def _split(scratch: Scratch, folder: str, number: int, record: Record, first: in
 def _gather(scratch: Scratch, sketch: int, centers: np.ndarray, number: int, pieces: list[Piece]) -> Chunk:
     record = join([scratch.get(piece.name) for piece in pieces])
     unique = distinct(record["keys"])
-    tree, order = build(record["rows"][unique, :sketch], leaf=CELL, small=CELL)
+    tree, order = build(record["rows"][:, :sketch].take(unique, axis=0), leaf=CELL, small=CELL)
     scratch.put(f"rows/{number}", take({"rows": record["rows"], **attributes_of(record)}, unique[order]))
     cells = cells_of(tree)
     scratch.put(f"cells/{number}", cells._asdict())

@@ -17,7 +17,7 @@ from .folders import Folder
 Record = dict[str, np.ndarray]
 
 CACHE_BYTES = 128 << 20
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _METADATA = json.dumps(
     {
         "zarr_format": 3,
@@ -78,13 +78,13 @@ class ZarrScratch(Scratch):
         self.replaying, self._attempt = False, uuid.uuid4().hex
 
     def put(self, name: str, record: Mapping[str, np.ndarray]) -> None:
-        key, data = _key(name), pack(record)
+        key, data = _key(name), _pack(record)
         metadata = f"{key.rpartition('/')[0]}/zarr.json".lstrip("/")
         if _CACHE.get((self._attempt, metadata)) is None:
             self.root.write(metadata, _METADATA)
             _CACHE.put((self._attempt, metadata), {}, len(_METADATA), self.cache_bytes)
         self.root.write(key, data.data)
-        _CACHE.put((self._attempt, name), unpack(data), data.nbytes, self.cache_bytes)
+        _CACHE.put((self._attempt, name), _unpack(data), data.nbytes, self.cache_bytes)
 
     def get(self, name: str) -> Record:
         record = _CACHE.get((self._attempt, name))
@@ -92,7 +92,7 @@ class ZarrScratch(Scratch):
             content = self.root.read(_key(name))
             if content is None or not is_sealed(content):
                 raise DamageError(f"the scratch record {self.root / name} is {'damaged' if content else 'missing'}")
-            record = unpack(np.frombuffer(content, np.uint8).copy())
+            record = _unpack(np.frombuffer(content, np.uint8).copy())
             _CACHE.put((self._attempt, name), record, len(content), self.cache_bytes)
         return record
 
@@ -121,28 +121,27 @@ def _key(name: str) -> str:
     return name if name.rpartition("/")[2].isdecimal() else f"{name}/0"
 
 
-def pack(record: Mapping[str, np.ndarray]) -> np.ndarray:
+def _pack(record: Mapping[str, np.ndarray]) -> np.ndarray:
     """The count (1) and length of the strings; the header's length, the header and each array, aligned; a checksum."""
     header = json.dumps([(name, values.dtype.str, values.shape) for name, values in record.items()]).encode()
     sizes = [16 + len(header), *(values.nbytes for values in record.values())]
-    size = sum(size + -size % _ALIGNMENT for size in sizes)
+    size = sum(size + -size % ALIGNMENT for size in sizes)
     if size >= 2**32:
         raise StoreError(f"a chunk needs a record of {size / 1e9:.1f} GB, and the limit is 4 GB: lower chunk_size")
     data = np.zeros(size + 4, np.uint8)
     data[:16].view("<u4")[:] = 1, size - 8, len(header), 0
     data[16 : sizes[0]] = np.frombuffer(header, np.uint8)
-    for name, room in unpack(data).items():
+    for name, room in _unpack(data).items():
         room[...] = record[name]
     data[size:] = np.frombuffer(checksum(data[:size]), np.uint8)
     return data
 
 
-def unpack(data: np.ndarray) -> Record:
-    """The arrays of a packed record, as views of it."""
+def _unpack(data: np.ndarray) -> Record:
     end = 16 + int.from_bytes(data[8:16].tobytes(), "little")
     record = {}
     for name, dtype, shape in json.loads(data[16:end].tobytes()):
-        start = end + -end % _ALIGNMENT
+        start = end + -end % ALIGNMENT
         end = start + np.dtype(dtype).itemsize * math.prod(shape)
         record[name] = data[start:end].view(dtype).reshape(shape)
     return record
