@@ -50,7 +50,7 @@ def vote(ballot: Ballot, patch: Patch, found: Found, count: int, number: int, pu
     for j in range(count):
         row, weight = found.index[j], patch.weights[j]
         for a in range(columns):
-            ballot.shifts[row, a] -= np.float32(pull) * weight * patch.residuals[a, j]
+            ballot.shifts[row, a] += np.float32(pull) * weight * patch.residuals[a, j]
         better = np.float32(say) * weight > ballot.sums[row, BEST]
         ballot.sums[row, BEST] = max(ballot.sums[row, BEST], np.float32(say) * weight)
         ballot.home[row] = np.uint32(number) if better else ballot.home[row]

@@ -4,7 +4,7 @@ A local fit is a hundred loops of twenty to a few hundred elements. The loops th
 itself spend most of such a length in alias checks and scalar remainders, and are slow to compile.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -17,13 +17,41 @@ LANES = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
 _FUSED = ("contract",)
+_GROUPS = 6, 3, 1  # rows taken in one pass: each sum alone would wait for its own last step
 
 
 def _each(context: Any, builder: Any, kinds: Any, rows: Any, count: Any, body: Callable[..., None]) -> None:
     """Emit a loop that hands `body` a pointer to the next vector of each row."""
-    starts = [context.make_array(kind)(context, builder, row).data for kind, row in zip(kinds, rows, strict=True)]
+    _along(builder, _starts(context, builder, kinds, rows), count, body)
+
+
+def _starts(context: Any, builder: Any, kinds: Any, arrays: Any) -> list[Any]:
+    return [context.make_array(kind)(context, builder, array).data for kind, array in zip(kinds, arrays, strict=True)]
+
+
+def _along(builder: Any, starts: Sequence[Any], count: Any, body: Callable[..., None]) -> None:
     with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (index, _):
         body(*(builder.bitcast(builder.gep(start, [index]), _VECTOR.as_pointer()) for start in starts))
+
+
+def _in_groups(context: Any, builder: Any, kind: Any, block: Any, rows: Any, body: Callable[..., None]) -> None:
+    """Emit loops that hand `body` the numbers and the starts of the first `rows` of `block`, several at a time."""
+    array, done = context.make_array(kind)(context, builder, block), rows.type(0)
+    for width in map(rows.type, _GROUPS):
+        stop = builder.sub(rows, builder.urem(builder.sub(rows, done), width))
+        with cgutils.for_range_slice(builder, done, stop, width) as (first, _):
+            numbers = [builder.add(first, rows.type(k)) for k in range(width.constant)]
+            body(
+                numbers,
+                [builder.gep(array.data, [builder.mul(n, builder.extract_value(array.shape, 1))]) for n in numbers],
+            )
+        done = stop
+
+
+def _sum(builder: Any, vector: Any) -> Any:
+    for shift in (4, 2, 1):
+        vector = builder.fadd(vector, _shuffled(builder, vector, [lane ^ shift for lane in range(LANES)]))
+    return builder.extract_element(vector, _INDEX(0))
 
 
 def _load(builder: Any, pointer: Any) -> Any:
@@ -56,12 +84,60 @@ def dot(_: Any, left: Any, right: Any, count: Any) -> Any:
             _multiply_add(builder, _load(builder, a), _load(builder, b), total)
 
         _each(context, builder, signature.args[:2], values[:2], values[2], body)
-        sums = builder.load(total)
-        for shift in (4, 2, 1):
-            sums = builder.fadd(sums, _shuffled(builder, sums, [lane ^ shift for lane in range(LANES)]))
-        return builder.extract_element(sums, _INDEX(0))
+        return _sum(builder, builder.load(total))
 
     return types.float32(left, right, types.intp), emit
+
+
+@intrinsic
+def dots(_: Any, out: Any, weights: Any, row: Any, block: Any, rows: Any, count: Any) -> Any:
+    """out[s] = the sum of weights * row * block[s], for the first `rows` of `block`. `out` is float64."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        results, *factors = _starts(context, builder, signature.args[:3], values[:3])
+
+        def group(numbers: list[Any], starts: list[Any]) -> None:
+            totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in starts]
+
+            def body(a: Any, b: Any, *others: Any) -> None:
+                weighted = builder.fmul(_load(builder, a), _load(builder, b))
+                for other, total in zip(others, totals, strict=True):
+                    _multiply_add(builder, weighted, _load(builder, other), total)
+
+            _along(builder, factors + starts, values[5], body)
+            for number, total in zip(numbers, totals, strict=True):
+                result = builder.fpext(_sum(builder, builder.load(total)), ir.DoubleType())
+                builder.store(result, builder.gep(results, [number]))
+
+        _in_groups(context, builder, signature.args[3], values[3], values[4], group)
+
+    return types.void(out, weights, row, block, types.intp, types.intp), emit
+
+
+@intrinsic
+def add_mix(_: Any, target: Any, block: Any, factors: Any, rows: Any, count: Any) -> Any:
+    """target += the sum of block[s] * factors[s], for the first `rows` of `block`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        out, _, mix = _starts(context, builder, signature.args[:3], values[:3])
+
+        def group(numbers: list[Any], starts: list[Any]) -> None:
+            loaded = (builder.load(builder.gep(mix, [number])) for number in numbers)
+            shares = [
+                _spread(builder, context.cast(builder, x, signature.args[2].dtype, types.float32)) for x in loaded
+            ]
+
+            def body(sums: Any, *others: Any) -> None:
+                total = _load(builder, sums)
+                for other, share in zip(others, shares, strict=True):
+                    total = builder.fadd(total, builder.fmul(_load(builder, other), share, flags=_FUSED), flags=_FUSED)
+                builder.store(total, sums, align=4)
+
+            _along(builder, [out, *starts], values[4], body)
+
+        _in_groups(context, builder, signature.args[1], values[1], values[3], group)
+
+    return types.void(target, block, factors, types.intp, types.intp), emit
 
 
 @intrinsic

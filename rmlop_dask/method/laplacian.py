@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import inner, kernel
-from .lanes import add_scaled, scale
+from .lanes import add_mix, scale
 from .least_squares import Rows
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
 from .tree import Found, Tree, build, nearest, room
@@ -81,9 +81,8 @@ def _weights_of(patch: Patch, padded: int, own: int, out: np.ndarray) -> None:
     The mix is the first row of `coefficients`, and is used up.
     """
     solve(patch, patch.coefficients, 0 * own, 0 * own + 1)
-    scale(patch.weighted, patch.basis[0], patch.coefficients[0, 0], padded)
-    for s in range(1, sizes(patch)[2]):
-        add_scaled(patch.weighted, patch.basis[s], patch.coefficients[0, s], padded)
+    scale(patch.weighted, patch.basis[0], 0.0, padded)
+    add_mix(patch.weighted, patch.basis, patch.coefficients[0], sizes(patch)[2], padded)
     total = 0.0
     for j in range(len(out)):
         out[j] = patch.weighted[j] * patch.weights[j]

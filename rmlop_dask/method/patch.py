@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import Special, inner, special
-from .lanes import LANES, add_product, add_scaled, dot, multiply, scale
+from .lanes import LANES, add_mix, add_product, add_scaled, dot, dots, multiply, scale
 from .tree import Found, Tree, coordinate
 
 MAX_QUADRATIC_DIMENSION = 8
@@ -21,7 +21,7 @@ class Patch(NamedTuple):
     """Room for one fit. The long axis of each array runs over the neighbours."""
 
     offsets: np.ndarray  # (columns, neighbours)
-    residuals: np.ndarray  # (columns, neighbours)
+    residuals: np.ndarray  # (columns, neighbours): from each row to the fit
     basis: np.ndarray  # (terms, neighbours): 1, the tangent coordinates, their products
     weighted: np.ndarray  # one row times the weights
     window: np.ndarray  # the weight for distance alone
@@ -103,11 +103,12 @@ def principal_frame(patch: Patch, padded: int) -> None:
     dimension, sketch = sizes(patch)[:2]
     inverse = 1.0 / max(dot(patch.weights, patch.basis[0], padded), 1e-20)
     rest = 0.0
+    dots(mean, patch.weights, patch.basis[0], offsets, sketch, padded)
     for a in range(sketch):
-        multiply(patch.weighted, patch.weights, offsets[a], padded)
-        mean[a] = dot(patch.weighted, patch.basis[0], padded) * inverse
+        mean[a] *= inverse
+        dots(covariance[a], patch.weights, offsets[a], offsets, a + 1, padded)
         for b in range(a + 1):
-            covariance[a, b] = covariance[b, a] = dot(patch.weighted, offsets[b], padded) * inverse - mean[a] * mean[b]
+            covariance[a, b] = covariance[b, a] = covariance[a, b] * inverse - mean[a] * mean[b]
         rest += covariance[a, a]
     for row in range(dimension):
         for a in range(sketch):
@@ -145,9 +146,8 @@ def chart(patch: Patch, padded: int) -> None:
     scale(patch.radius2, basis[0], 0.0, padded)
     scale(patch.misfit2, basis[0], 0.0, padded)
     for row in range(dimension):
-        scale(basis[1 + row], offsets[0], frame[row, 0], padded)
-        for a in range(1, sketch):
-            add_scaled(basis[1 + row], offsets[a], frame[row, a], padded)
+        scale(basis[1 + row], basis[0], 0.0, padded)
+        add_mix(basis[1 + row], offsets, frame[row], sketch, padded)
         add_product(patch.radius2, basis[1 + row], basis[1 + row], padded)
     for a in range(sketch):
         add_product(patch.misfit2, offsets[a], offsets[a], padded)
@@ -191,10 +191,10 @@ def factorise(patch: Patch, padded: int, ridge: float) -> float:
     basis, gram = patch.basis, patch.gram
     total = dot(patch.weights, basis[0], padded) + 1e-20
     for s in range(sizes(patch)[2]):
-        multiply(patch.weighted, patch.weights, basis[s], padded)
+        dots(gram[s], patch.weights, basis[s], basis, s + 1, padded)
         floor = total * (ridge if s > sizes(patch)[0] else 1e-6)
         for t in range(s + 1):
-            value = np.float64(dot(patch.weighted, basis[t], padded))
+            value = gram[s, t]
             for r in range(t):
                 value -= gram[s, r] * gram[t, r]
             gram[s, t] = value * gram[t, t] if t < s else 1.0 / np.sqrt(max(value, 0.0) + floor)
@@ -227,14 +227,11 @@ def regress(patch: Patch, padded: int, first: int, last: int) -> None:
     """Set the `coefficients` and `residuals` of the columns from `first` to before `last`."""
     basis, coefficients = patch.basis, patch.coefficients
     for a in range(first, last):
-        multiply(patch.weighted, patch.weights, patch.offsets[a], padded)
-        for s in range(sizes(patch)[2]):
-            coefficients[a, s] = dot(patch.weighted, basis[s], padded)
+        dots(coefficients[a], patch.weights, patch.offsets[a], basis, sizes(patch)[2], padded)
     solve(patch, coefficients, first, last)
     for a in range(first, last):
-        scale(patch.residuals[a], patch.offsets[a], 1.0, padded)
-        for s in range(sizes(patch)[2]):
-            add_scaled(patch.residuals[a], basis[s], -coefficients[a, s], padded)
+        scale(patch.residuals[a], patch.offsets[a], -1.0, padded)
+        add_mix(patch.residuals[a], basis, coefficients[a], sizes(patch)[2], padded)
 
 
 @inner

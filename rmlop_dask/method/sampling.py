@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from .jit import inner, kernel
-from .lanes import LANES, add_scaled, dot, peak, scale
+from .lanes import LANES, add_mix, dot, peak, scale
 from .neighbors import closest
 from .support import footing
 from .surface import Surface
@@ -171,7 +171,7 @@ def _offer(
                     along += frames[n, k, a] * table[turn, k]
                 step[a] = along * length
                 length2 += step[a] ** 2
-                add_scaled(closeness, near[a], step[a], padded)
+            add_mix(closeness, near, step, sketch, padded)
             if length2 - 2 * closeness[peak(closeness, padded)] < 1:
                 continue
             if picky and _lean2(near, closeness, padded, step, length2) > 0.2 + 2 / crowd:
