@@ -115,7 +115,16 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
 def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
     """Bring P into chunks, and fit each chunk's surface."""
     censuses, blocks, design = survey(runner, scratch, source, settings)
-    _fit_memory(runner, scratch, design.outline, settings, source.schema.dtype)
+    memory = _fit_memory(runner, design.outline, settings)
+
+    def hold(dimension: int, fitted: bool) -> None:
+        scratch.cache_bytes = cache_bytes(memory, scratch.most_cached)
+        if runner.shares_memory:
+            outline, itemsize = design.outline._replace(dimension=dimension), np.dtype(source.schema.dtype).itemsize
+            held = held_bytes(outline, settings, len(design.partition.cuts), itemsize, fitted)
+            scratch.cache_bytes = min(scratch.cache_bytes, held)
+
+    hold(design.outline.dimension, False)
     holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
@@ -131,7 +140,13 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
             )
     n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
     search = choose_search(settings.neighbors, scales.dimension, n_points / len(chunks))
+    hold(scales.dimension, False)
     sheets = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
+    hold(scales.dimension, True)
+    import os
+
+    if "DBG" in os.environ:
+        print(design.outline.dimension, scratch.cache_bytes // 10**6, end=" ")
     census = Census(*map(sum, zip(*censuses, strict=True)))
     return Learned(census, design, holes, balls, chunks, scales, n_points, search, sheets)
 
@@ -143,15 +158,13 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     return "approximate" if asked == "approximate" else "exact"
 
 
-def _fit_memory(runner: Runner, scratch: Scratch, outline: Outline, settings: Settings, dtype: str) -> None:
-    """Refuse a job whose chunks do not fit. Where they barely do, run fewer at once and cache less."""
+def _fit_memory(runner: Runner, outline: Outline, settings: Settings) -> int | None:
+    """Refuse a job whose chunks do not fit, and run fewer at once where they barely do. Return a worker's memory."""
     workers = Workers.of(runner)
     plan = make_plan(outline, settings, workers)
     logger.info("%r", plan)
     runner.slots = plan.tasks_at_once if plan.tasks_at_once < workers.threads_each else None
-    scratch.cache_bytes = cache_bytes(workers.memory, scratch.most_cached)
-    if runner.shares_memory:
-        scratch.cache_bytes = min(scratch.cache_bytes, held_bytes(outline, settings, np.dtype(dtype).itemsize))
+    return workers.memory
 
 
 def _in_sketch(length: float | None, sketch: Sketch) -> float | None:

@@ -63,7 +63,7 @@ def chunk_count(outline: Outline, settings: Settings) -> int:
     # while halos are cheap, until scratch data fit too.
     chunks, room = 2 * math.ceil(load / 2), _allowance(outline, outputs, 4)
     while (halo := halo_share(outline, outputs, chunks + 2)) < _MOST_HALO:
-        if 2 * _chunk_bytes(outline, outputs, chunks) < (0.7 if halo < 0.16 else 0.9) * room:
+        if 2 * max(_chunk_bytes(outline, outputs, chunks)) < (0.6 if halo < 0.16 else 0.9) * room:
             break
         chunks += 2
     return chunks
@@ -81,7 +81,7 @@ def task_bytes(outline: Outline, settings: Settings) -> int:
     """The most that a chunk, a block of the input or the sketch's sample takes in a task."""
     rows, columns, outputs = outline.rows, outline.columns, settings.n_points or outline.rows
     reading = 32 * min(BLOCK_VALUES, rows * columns) + 16 * min(sketch_rows(columns), rows) * columns
-    return int(max(_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading))
+    return int(max(*_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading))
 
 
 def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
@@ -89,11 +89,12 @@ def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
     return most if memory is None else min(most, memory // 12)
 
 
-def held_bytes(outline: Outline, settings: Settings, itemsize: int) -> int:
-    """The scratch data that the caller's own process may hold beside two tasks."""
+def held_bytes(outline: Outline, settings: Settings, chunks: int, itemsize: int, fitted: bool) -> int:
+    """The scratch data that the caller's own process may hold beside two tasks, before or after the surface is `fitted`."""
     outputs = settings.n_points or outline.rows
     curled = 1.25 if outline.sketch > outline.dimension + 1 else 1  # with room to curl, a chunk has more border
-    tasks = 2 * curled * _chunk_bytes(outline, outputs, chunk_count(outline, settings))
+    fitting, placing = _chunk_bytes(outline, outputs, chunks)
+    tasks = 2 * curled * (placing if fitted else fitting)
     return int(max(0.8 * (_allowance(outline, outputs, itemsize) - tasks), 8e6))
 
 
@@ -103,11 +104,11 @@ def _allowance(outline: Outline, outputs: int, itemsize: int) -> float:
     return _SPARE_BYTES + 3 * max(outline.rows, 4 * outputs) * row - outputs * (row + 12)
 
 
-def _chunk_bytes(outline: Outline, outputs: int, chunks: int, most_halo: float = math.inf) -> float:
-    """The more of fitting a chunk's surface, and placing its points on it."""
+def _chunk_bytes(outline: Outline, outputs: int, chunks: int, most_halo: float = math.inf) -> tuple[float, float]:
+    """What it takes to fit a chunk's surface, and to place its points on that."""
     rows, _, width, sketch, dimension = outline
     share = min(_UNEVEN * (1 + min(halo_share(outline, outputs, chunks), most_halo)) / chunks, 1)
     frame = 4 * dimension * sketch
     fitting = rows * (150 + 40 * width + frame)
     placing = rows * (40 + 8 * width + frame) + outputs * (200 + 30 * 2 ** min(dimension, 6) + 24 * width + 4 * frame)
-    return share * max(fitting, placing)
+    return share * fitting, share * placing

@@ -98,6 +98,7 @@ def start(
                 return Start(draft, fills, found, left)
             filled = total / backed - 1
         scratch.drop(draft.name)
+        scratch.drop("fill")
         wanted = (_AIM + 0.01 * attempt) * n_points + 0.5
         tried.append((radius, backed))
         radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / _growth(tried, dimension))
@@ -190,7 +191,7 @@ def _growth(tried: list[tuple[float, int]], dimension: int) -> float:
 def _fill(runner: Runner, scratch: Scratch, draft: Draft, balls: list[Ball], seed: int) -> list[Fill]:
     groups = _overlapping(balls, draft.spacing)
     items = [
-        (f"{draft.name}/fill/{i}", group, chunks_round(draft.boxes, group, draft.spacing))
+        (f"fill/{draft.name}/{i}", group, chunks_round(draft.boxes, group, draft.spacing))
         for i, group in enumerate(groups)
     ]
     return runner.map("fill", partial(_fill_group, scratch, draft.name, draft.radius, draft.spacing, seed), items)

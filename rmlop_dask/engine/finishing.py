@@ -51,7 +51,7 @@ def finish(
     held = [near for near in points.neighborhoods if points.counts[near.chunk]]
     task = partial(_lift, scratch, layout, kinds, points.history[-1].number, points.renewal)
     like = join(runner.map("lift", task, [(near,) for near in held]))
-    for folder in ("surface", "carried", "field", "step", "draft"):
+    for folder in ("surface", "carried", "field", "step", "fill"):
         scratch.drop(folder)
 
     fills = [fill for fill in fills if fill.counts]

@@ -15,7 +15,7 @@ from ..method.scales import PROBE_NEIGHBORS, PROBES, Scales, estimate_scales, fe
 from ..method.sketch import Sketch
 from ..method.smoothing import denoise_rows
 from ..method.surface import Surface
-from ..method.tree import restore
+from ..method.tree import assemble
 from ..params import Settings
 from .halos import candidates, rows_round, rows_with_halo
 from .runner import Runner
@@ -90,7 +90,8 @@ def fit_surfaces(
 def load_surface(scratch: Scratch, chunk: int, rest: np.ndarray | None = None) -> Surface:
     """A chunk's surface in the sketch or, given the `rest` that it carries, whole."""
     record = scratch.get(f"surface/{chunk}")
-    return Surface(restore(record["axes"], record["nodes"], rest), *(record[name] for name in Surface._fields[1:]))
+    tree = assemble(record["axes"], record["nodes"], record["low"], record["high"], rest)
+    return Surface(tree, *(record[name] for name in Surface._fields[1:]))
 
 
 def _probe(
@@ -140,7 +141,8 @@ def _fit(
     halo = len(record["rows"]) - own
     surface, source = denoise_rows(record.pop("rows"), sketch, scales, total)  # popped, so that it is freed early
     is_own, tree, arrays = source < own, surface.tree, dict(zip(Surface._fields[1:], surface[1:], strict=True))
-    scratch.put(f"surface/{chunk}", {"axes": tree.axes, "nodes": tree.nodes, "own": is_own, **arrays})
+    arrays |= {"axes": tree.axes, "nodes": tree.nodes, "low": tree.low, "high": tree.high, "own": is_own}
+    scratch.put(f"surface/{chunk}", arrays)
     scratch.put(f"carried/{chunk}", {"rest": tree.rest, **take(attributes_of(record), source)})
     volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
     return Sheet(int(is_own.sum()), own - int(is_own.sum()), halo, volume)

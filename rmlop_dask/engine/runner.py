@@ -64,7 +64,7 @@ class Runner:
         self.shares_memory = self._get in (dask.threaded.get, dask.local.get_sync)
         self.seconds: dict[str, float] = {}
         self.slots: int | None = None
-        self._step_seconds = 0.0
+        self._step_seconds, self._pooled = 0.0, False
         self.attach(None)
 
     @property
@@ -143,7 +143,9 @@ class Runner:
             self._submit(stage, name, task, items, finished)
         else:
             graph = {(name, index): (Batch(task, [item], self.slots),) for index, item in items.items()}
-            get = dask.local.get_sync if self.shares_memory and len(graph) == 1 else self._get
+            # A lone task starts sooner in this thread. But once the pool has run, it can reuse the memory freed there.
+            self._pooled |= len(graph) > 1
+            get = dask.local.get_sync if self.shares_memory and not self._pooled else self._get
             callbacks = [(None, None, None, lambda key, batch, *_: finished(key[1:], batch), None)]
             get(graph, list(graph), callbacks=callbacks)
 

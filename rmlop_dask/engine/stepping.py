@@ -85,6 +85,7 @@ def assemble(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> P
     names = [[fill.name for fill in near] for near in touching]
     items = [(chunk, int(count), names[chunk]) for chunk, count in enumerate(counts)]
     boxes = np.array(runner.map("sample", partial(_assemble, scratch, draft.name), items))
+    scratch.drop("draft")
     beside = adjacent(boxes, (HALO + _DRIFT) * draft.spacing)
     balls = [
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]

@@ -63,9 +63,14 @@ def build(
     return restore(axes, nodes, rest), order
 
 
-def restore(axes: np.ndarray, nodes: np.ndarray, rest: np.ndarray | None = None) -> Tree:
+def restore(axes: np.ndarray, nodes: np.ndarray, rest: np.ndarray) -> Tree:
     """A tree from its `nodes` and its points, which may have moved a little since it was built."""
-    return Tree(axes, axes[:0] if rest is None else rest, nodes, *_boxes(axes, nodes), special(len(axes) == 3))
+    return assemble(axes, nodes, *_boxes(axes, nodes), rest)
+
+
+def assemble(axes: np.ndarray, nodes: np.ndarray, low: np.ndarray, high: np.ndarray, rest: np.ndarray | None) -> Tree:
+    """A tree from its arrays."""
+    return Tree(axes, axes[:0] if rest is None else rest, nodes, low, high, special(len(axes) == 3))
 
 
 def prune(tree: Tree, kept: np.ndarray) -> Tree:
