@@ -93,9 +93,9 @@ def _near(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _volumes(distances: np.ndarray, columns: int) -> tuple[np.ndarray, int]:
-    """The dimension is Levina and Bickel's estimate."""
+    """The dimension is Levina and Bickel's estimate, mostly rounded down, since noise and folds inflate it."""
     growth = float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1)))
-    dimension = max(round(1 / max(growth, 1 / columns)), 1)
+    dimension = max(int(1 / max(growth, 1 / columns) + 0.15), 1)
     volumes = (distances[:, -1] / distances.max()) ** dimension
     return volumes / volumes.mean(), dimension
 
