@@ -90,7 +90,7 @@ def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
 
 
 def held_bytes(outline: Outline, settings: Settings, chunks: int, itemsize: int, fitted: bool) -> int:
-    """The scratch data that the caller's own process may hold beside two tasks, before or after the surface is `fitted`."""
+    """The scratch data that the calling process may hold beside two tasks, before or after surfaces are `fitted`."""
     outputs = settings.n_points or outline.rows
     curled = 1.25 if outline.sketch > outline.dimension + 1 else 1  # with room to curl, a chunk has more border
     fitting, placing = _chunk_bytes(outline, outputs, chunks)

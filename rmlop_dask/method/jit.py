@@ -9,11 +9,14 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from .compiler import Compiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Everything in `fastmath` but the promises that no value is infinite or NaN.
 _njit: Any = numba.njit  # its stubs leave out some options
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}}
+# Everything in `fastmath` but the promises that no value is infinite or NaN.
+_FAST = {"reassoc", "contract", "arcp", "nsz", "afn"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": _FAST, "pipeline_class": Compiler}
 
 
 Special = tuple[int, ...]

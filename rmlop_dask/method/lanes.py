@@ -4,8 +4,7 @@ A local fit is a hundred loops of twenty to a few hundred elements. The loops th
 itself spend most of such a length in alias checks and scalar remainders, and are slow to compile.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -21,19 +20,6 @@ _FUSED = ("contract",)
 _GROUPS = 6, 3, 1  # rows taken in one pass: each sum alone would wait for its own last step
 
 
-@contextmanager
-def _loop(builder: Any, start: Any, stop: Any, step: int) -> Iterator[Any]:
-    """Emit a loop that LLVM leaves as it is. Unrolled, it would take long to compile and gain nothing."""
-    with cgutils.for_range_slice(builder, start, stop, start.type(step)) as (index, _):
-        yield index
-        last = builder.block
-    module = builder.module
-    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.runtime.disable")])
-    node = ir.MDValue(module, [], str(len(module.metadata)))
-    node.operands = node, hint  # a loop's node names itself first
-    last.terminator.set_metadata("llvm.loop", node)
-
-
 def _each(context: Any, builder: Any, kinds: Any, rows: Any, count: Any, body: Callable[..., None]) -> None:
     """Emit a loop that hands `body` a pointer to the next vector of each row."""
     _along(builder, _starts(context, builder, kinds, rows), count, body)
@@ -44,7 +30,7 @@ def _starts(context: Any, builder: Any, kinds: Any, arrays: Any) -> list[Any]:
 
 
 def _along(builder: Any, starts: Sequence[Any], count: Any, body: Callable[..., None]) -> None:
-    with _loop(builder, count.type(0), count, LANES) as index:
+    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (index, _):
         body(*(builder.bitcast(builder.gep(start, [index]), _VECTOR.as_pointer()) for start in starts))
 
 
@@ -53,7 +39,7 @@ def _in_groups(context: Any, builder: Any, kind: Any, block: Any, rows: Any, bod
     array, done = context.make_array(kind)(context, builder, block), rows.type(0)
     for width in map(rows.type, _GROUPS):
         stop = builder.sub(rows, builder.urem(builder.sub(rows, done), width))
-        with _loop(builder, done, stop, width.constant) as first:
+        with cgutils.for_range_slice(builder, done, stop, width) as (first, _):
             numbers = [builder.add(first, rows.type(k)) for k in range(width.constant)]
             body(
                 numbers,
@@ -269,7 +255,7 @@ def sieve(
         start, end, wide, numbers = values[2], values[3], *(ir.VectorType(k, LANES) for k in (ir.DoubleType(), _INDEX))
         stride, kept = builder.extract_value(lows.shape, 1), cgutils.alloca_once_value(builder, values[8])
         total = cgutils.alloca_once(builder, wide)
-        with _loop(builder, start, end, LANES) as column:
+        with cgutils.for_range_slice(builder, start, end, start.type(LANES)) as (column, _):
             builder.store(wide(None), total)
             with cgutils.for_range(builder, values[5]) as loop:
                 here = _spread(builder, builder.load(builder.gep(center.data, [loop.index])))
