@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import dask
 import numpy as np
@@ -10,9 +10,14 @@ from benchmark_clouds import Torus
 from benchmark_timing import Bench, rmlop, watch
 from tables import Row
 
-from rmlop_dask import Result
+from rmlop_dask import Result, datasets, repair
 
-_IN_MEMORY = "import sys, numpy, rmlop_dask; p = numpy.load(sys.argv[1]); rmlop_dask.repair(p, n_points=len(p) // 4)"
+_IN_MEMORY = """
+import sys, dask, numpy, rmlop_dask
+points = numpy.load(sys.argv[1])
+with dask.config.set(num_workers=int(sys.argv[2])):
+    rmlop_dask.repair(points, n_points=len(points) // 4)
+"""
 
 
 def growth(bench: Bench) -> Iterator[Row]:
@@ -66,16 +71,37 @@ def hard_cases(bench: Bench) -> Iterator[Row]:
 
 def memory(bench: Bench) -> Iterator[Row]:
     """Peak memory of a process that holds its input, sampled every 50 ms."""
-    for torus in (Torus(bench.rows(10**6)), Torus(bench.rows(10**7)), Torus(bench.rows(200_000), 256)):
-        np.save(path := bench.folder / "held.npy", torus.load(bench.folder))
-        size = path.stat().st_size / 1e6
-        figures = watch([sys.executable, "-c", _IN_MEMORY, str(path)], None, bench.folder / "held.log")
+    million = bench.rows(10**6)
+
+    def torus(rows: int, columns: int) -> np.ndarray:
+        return Torus(rows, columns).load(bench.folder)
+
+    def sphere(rows: int, dimension: int) -> np.ndarray:
+        points = np.random.default_rng(0).normal(size=(rows, dimension + 1)).astype(np.float32)
+        return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+    clouds: list[tuple[str, Callable[[], np.ndarray], int]] = [
+        ("torus", lambda: torus(million, 3), 2),
+        ("torus", lambda: torus(10 * million, 3), 2),
+        ("curled torus, very noisy", lambda: datasets.curled_torus(million, columns=16).points.astype("f4"), 2),
+        ("curled torus", lambda: torus(million // 5, 256), 2),
+        ("curled torus", lambda: torus(million // 100, 4096), 2),
+        ("3-sphere", lambda: sphere(million, 3), 2),
+        ("5-sphere", lambda: sphere(million // 5, 5), 2),
+        ("torus", lambda: torus(million, 3), 8),
+    ]
+    for name, draw, threads in clouds:
+        np.save(path := bench.folder / "held.npy", points := draw())
+        repair(points[:5000], n_points=1250)  # compiling takes memory too
+        command = [sys.executable, "-c", _IN_MEMORY, str(path), str(threads)]
         yield {
-            "Points": torus.rows,
-            "Columns": torus.columns,
-            "Input MB": size,
-            "Peak MB": figures["coordinator peak MB"],
-            "4 × input + 400": 4 * size + 400,
+            "Cloud": name,
+            "Points": len(points),
+            "Columns": points.shape[1],
+            "Threads": threads,
+            "Input MB": points.nbytes / 1e6,
+            "Peak MB": watch(command, None, bench.folder / "held.log")["coordinator peak MB"],
+            "4 × input + 400": 4 * points.nbytes / 1e6 + 400,
         }
 
 

@@ -7,12 +7,15 @@ import re
 import dask.array as da
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from rmlop_dask import InputError, datasets, repair
 from rmlop_dask.api import plan
 from rmlop_dask.cli import main
+from rmlop_dask.engine.costs import Outline, chunk_count
 from rmlop_dask.engine.planning import Plan, Workers
 from rmlop_dask.method.partition import fit_partition, route
+from rmlop_dask.params import Settings
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +114,25 @@ def test_chunks_are_balanced_in_inputs_and_in_outputs(crowded, most):
     partition = fit_partition(draw(8000, crowded), 40)
     for share in (crowded, 0):
         assert np.bincount(route(partition, draw(400_000, share))).max() < most * 10_000
+
+
+def test_cuts_do_not_slice_a_cloud_along_its_folds():
+    """A sheet, 1 by 4, in waves that are wider than it is long. Three cuts across it part the fewest neighbours."""
+    rng = np.random.default_rng(0)
+    flat = rng.random((6000, 2)) * [1, 4]
+    points = np.column_stack([flat * [1, 0.3], 0.8 * np.cos(5 * flat[:, 1]), 0.8 * np.sin(5 * flat[:, 1])])
+    beside = KDTree(points).query(points, 5)[1]
+
+    def parted(chunk):
+        return (chunk[beside] != chunk[:, None]).mean()
+
+    assert parted(route(fit_partition(points[:2000], 4), points)) < 2 * parted(flat[:, 1].astype(int))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_job_has_a_count_of_chunks_that_its_rows_can_fill(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = int(10 ** rng.uniform(1.5, 9)), int(10 ** rng.uniform(0.4, 3.7))
+    sketch, settings = min(columns, 32), Settings(n_points=int(rows * 10 ** rng.uniform(-1, 1)))
+    outline = Outline(rows, columns, int(rng.integers(sketch, columns + 1)), sketch, int(rng.integers(1, sketch + 1)))
+    assert 1 <= chunk_count(outline, settings) <= rows / 10

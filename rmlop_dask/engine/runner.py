@@ -29,6 +29,8 @@ _MOST_BATCHES = 1000  # of a round, unless there are more threads: beyond it the
 _BATCH_SECONDS = 0.3  # a step that takes less is one batch for each thread; batching never changes a bit
 _COMMIT_SECONDS, _COMMIT_SHARE = 0.1, 0.005  # the least time between commits within a stage, and its share of the run
 _GRAPH_BYTES = 4 << 20
+# A block of rows that only this process holds must travel in its task, and is more than Dask expects of a graph.
+_BLOCKS_MAY_TRAVEL = {"distributed.admin.large-graph-warning-threshold": "64MB"}
 
 
 class Progress(NamedTuple):
@@ -170,7 +172,8 @@ class Runner:
                 parcels = [Parcel(packed, self._packer.pack([items[i] for i in batches[k]]), self.slots) for k in keys]
                 loose = {"workers": home, "allow_other_workers": True} if home else {}
                 at_once = max(_GRAPH_BYTES // max(len(parcel.items) for parcel in parcels), 1)
-                futures += self.client.map(operator.call, parcels, key=keys, batch_size=at_once, **loose)
+                with dask.config.set(_BLOCKS_MAY_TRAVEL):
+                    futures += self.client.map(operator.call, parcels, key=keys, batch_size=at_once, **loose)
             for ready in as_completed(futures, loop=self.client.loop).batches():
                 for future, batch in zip(ready, self.client.gather(ready), strict=True):
                     future.release()  # or else it is run again if its worker dies
