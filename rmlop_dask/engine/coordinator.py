@@ -143,10 +143,6 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
     hold(scales.dimension, False)
     sheets = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
     hold(scales.dimension, True)
-    import os
-
-    if "DBG" in os.environ:
-        print(design.outline.dimension, scratch.cache_bytes // 10**6, end=" ")
     census = Census(*map(sum, zip(*censuses, strict=True)))
     return Learned(census, design, holes, balls, chunks, scales, n_points, search, sheets)
 

@@ -1,4 +1,4 @@
-"""The one model of a job's memory, and what follows from it: the chunks, and the scratch data that stay in memory.
+"""A job's memory, and what follows from it: the chunks, and the scratch data that stay in memory.
 
 On two threads a process is to stay within four times its input and 400 MB. The constants are measured peaks of
 resident memory, so they include what the allocator keeps.
