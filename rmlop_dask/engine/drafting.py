@@ -14,7 +14,7 @@ from ..method.holes import Ball
 from ..method.neighbors import closest, neighbors
 from ..method.partition import bounds
 from ..method.rims import Rim, components, find_rim
-from ..method.sampling import follow, packing, sample, stitch
+from ..method.sampling import follow, harvest, packing, sample, stitch
 from ..method.scales import Scales, ball_volume
 from .fitting import Sheet, load_surface
 from .halos import adjacent, in_balls, near_box, within
@@ -82,7 +82,8 @@ def start(
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
-    radius = first = packing(dimension) * ((sum(volumes) + missing) / (_AIM * n_points)) ** (1 / dimension)
+    aim = _AIM * n_points / harvest(dimension, n_points / rows)
+    radius = first = packing(dimension) * ((sum(volumes) + missing) / aim) ** (1 / dimension)
     filled = missing / sum(volumes)
     tried: list[tuple[float, int]] = []
     for attempt in range(_ROUNDS if scales.manifold else 0):

@@ -21,6 +21,12 @@ def packing(dimension: int) -> float:
     return {1: 0.75, 2: 0.8, 3: 0.88}.get(dimension, 0.72 + 0.06 * dimension)
 
 
+def harvest(dimension: int, points_per_row: float) -> float:
+    """How many points a sample has, over what `packing` foresees. Grown points lie closer than picked rows."""
+    doublings = float(np.clip(np.log2(2 * points_per_row), 0, 3))
+    return {1: 1 + 0.045 * doublings, 2: 1 + 0.02 * doublings, 3: 0.92}.get(dimension, 1.0)
+
+
 @functools.lru_cache(maxsize=8)
 def directions(dimension: int, seed: int) -> np.ndarray:
     """Unit vectors, any run of which is spread over the sphere."""
