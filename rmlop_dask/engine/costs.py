@@ -20,6 +20,7 @@ IDLE_BYTES = 330_000_000
 
 _SPARE_BYTES = 155_000_000  # what the libraries and the kernels leave of 400 MB, without a cluster
 _ROWS_PER_OUTPUT = 400  # more rows than this for each output point are thinned, since halos would hold them all
+_COPIED_BYTES = 115_000_000  # on a worker, the packed copies of records and the memory that is freed but kept
 _UNEVEN = 1.25  # a large chunk beside the mean
 _MOST_HALO = 5  # beyond this, smaller chunks would save little memory, and cost much time
 _SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
@@ -81,7 +82,8 @@ def task_bytes(outline: Outline, settings: Settings) -> int:
     """The most that a chunk, a block of the input or the sketch's sample takes in a task."""
     rows, columns, outputs = outline.rows, outline.columns, settings.n_points or outline.rows
     reading = 32 * min(BLOCK_VALUES, rows * columns) + 16 * min(sketch_rows(columns), rows) * columns
-    return int(max(*_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading))
+    task = max(*_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading)
+    return int(task + min(task, _COPIED_BYTES))
 
 
 def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
