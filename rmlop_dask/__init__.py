@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from .batch.run import Outcome, repair_many
     from .engine.planning import Plan
     from .errors import InputError, RmlopError, StoreError
-    from .hole_list import HoleList
     from .params import Hole, Settings
-    from .result import Result, open_result
+    from .results.hole_list import HoleList
+    from .results.result import Result, open_result
     from .transformer import ManifoldProjector as ManifoldProjector
 
 __all__ = [
@@ -41,9 +41,9 @@ _HOMES = {
     "batch.run": ("Outcome", "repair_many"),
     "engine.planning": ("Plan",),
     "errors": ("InputError", "RmlopError", "StoreError"),
-    "hole_list": ("HoleList",),
+    "results.hole_list": ("HoleList",),
     "params": ("Hole", "Settings"),
-    "result": ("Result", "open_result"),
+    "results.result": ("Result", "open_result"),
     "transformer": ("ManifoldProjector",),  # not in __all__, since it needs scikit-learn
 }
 _MODULES = ("datasets", "metrics", "plot")

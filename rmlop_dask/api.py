@@ -7,24 +7,24 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from .engine import coordinator
-from .engine.cluster import parse_memory
-from .engine.costs import FEWEST_ROWS, Outline
 from .engine.planning import Plan, Workers, make_plan, peek
-from .engine.runner import Progress, Runner
-from .engine.stepping import Step
+from .engine.stages.costs import FEWEST_ROWS, Outline
+from .engine.stages.stepping import Step
+from .engine.tasks.cluster import parse_memory
+from .engine.tasks.runner import Progress, Runner
 from .engine.workspace import lasting_scratch, passing_scratch, tidy
 from .errors import InputError
-from .hole_list import HoleList
-from .io.folders import Folder
-from .io.outputs import Output
-from .io.places import is_inside
-from .io.scratch import ZarrScratch
-from .io.sources import open_source
-from .io.store import Columns, ZarrColumns
-from .io.table import Source
+from .io.common.folders import Folder
+from .io.common.table import Source
+from .io.inputs.sources import open_source
+from .io.outputs.outputs import Output
+from .io.outputs.places import is_inside
+from .io.outputs.store import Columns, ZarrColumns
+from .io.scratch.scratch import ZarrScratch
 from .params import Hole, Settings, parse_holes, seed_of
 from .progress import progress_bar
-from .result import Place, Result, open_result
+from .results.hole_list import HoleList
+from .results.result import Place, Result, open_result
 
 _READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
 _IN_MEMORY = 1 << 24  # a file of up to this many coordinates is repaired into a file without scratch data on disk

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .datasets import Cloud
-from .engine.probing import reach, sample
-from .engine.runner import Runner
+from .datasets.shapes import Ball, Shape, in_balls
+from .engine.queries.probing import reach, sample
+from .engine.tasks.runner import Runner
 from .errors import InputError
-from .io.sources import open_source
-from .io.table import Source
+from .io.common.table import Source
+from .io.inputs.sources import open_source
 from .params import parse_holes
-from .result import Result
-from .shapes import Ball, Shape, in_balls
+from .results.result import Result
 
 _SAMPLE = 10_000
 _TRUTH = 40_000

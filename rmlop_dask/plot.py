@@ -15,10 +15,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from .errors import InputError
-from .io.files import require
-from .io.sources import open_source
+from .io.common.files import require
+from .io.inputs.sources import open_source
 from .params import parse_holes
-from .result import Result
+from .results.result import Result
 from .show.scene import DATA, FILL, INPUT, Scene, make_scene
 
 Angles = tuple[float, float] | None

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from .engine.runner import Progress
+from .engine.tasks.runner import Progress
 
 _PATIENCE = 1.5  # seconds before the bar appears
 

@@ -8,7 +8,7 @@ from sklearn.impute import KNNImputer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .api import repair
-from .result import Result
+from .results.result import Result
 
 _DONORS = 2000
 

@@ -24,7 +24,7 @@ import click
 import numpy as np
 
 from rmlop_dask import datasets, open_result, repair
-from rmlop_dask.engine.cluster import connect
+from rmlop_dask.engine.tasks.cluster import connect
 
 MOST_REDONE = 0.15
 

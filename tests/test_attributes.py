@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rmlop_dask.method.attributes import blend
+from rmlop_dask.method.placing.attributes import blend
 
 
 def between(values, kind, weights):

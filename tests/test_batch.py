@@ -14,7 +14,7 @@ import rmlop_dask as rmlop
 from rmlop_dask import InputError, datasets, repair_many
 from rmlop_dask.batch import run
 from rmlop_dask.cli import main
-from rmlop_dask.engine import solo
+from rmlop_dask.engine import whole_jobs
 
 QUICK = {"n_points": 300, "max_steps": 2, "holes": []}
 FLAGS = ["--n-points", "300", "--max-steps", "2"]
@@ -61,8 +61,8 @@ def command(*arguments):
 def test_each_output_is_what_repair_gives_alone(scheduler, spread, request, monkeypatch):
     expected = [rmlop.repair(ball(radius), **QUICK) for radius in (1, 2, 3)]
     if spread:
-        monkeypatch.setattr(solo, "_MOST_BYTES", 0)
-        monkeypatch.setattr(solo, "_FEW_JOBS_BYTES", 0)
+        monkeypatch.setattr(whole_jobs, "_MOST_BYTES", 0)
+        monkeypatch.setattr(whole_jobs, "_FEW_JOBS_BYTES", 0)
     heard = []
     with dask.config.set(scheduler=request.getfixturevalue("client") if scheduler == "client" else scheduler):
         outcomes = repair_many("scans/*.npy", out_dir="out", progress=heard.append, **QUICK)

@@ -15,12 +15,12 @@ import zarr
 from distributed import get_task_stream, get_worker
 
 from rmlop_dask import InputError, StoreError, datasets, repair
-from rmlop_dask.engine.batches import Batch
-from rmlop_dask.engine.cluster import connect
-from rmlop_dask.engine.runner import Runner, batch_count
+from rmlop_dask.engine.tasks.batches import Batch
+from rmlop_dask.engine.tasks.cluster import connect
+from rmlop_dask.engine.tasks.runner import Runner, batch_count
 from rmlop_dask.engine.workspace import prove_sight
-from rmlop_dask.io.folders import Folder
-from rmlop_dask.io.scratch import ZarrScratch
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.scratch.scratch import ZarrScratch
 
 
 @pytest.mark.parametrize("config", [{"scheduler": "sync"}, {"scheduler": "threads", "num_workers": 5}])

@@ -25,8 +25,8 @@ import pytest
 import zarr
 
 from rmlop_dask import Settings, cli, datasets
-from rmlop_dask.io.table import Schema, Table
-from rmlop_dask.io.writers import write_file
+from rmlop_dask.io.common.table import Schema, Table
+from rmlop_dask.io.outputs.writers import write_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 from rmlop_dask import InputError, datasets, repair
 from rmlop_dask.api import plan
 from rmlop_dask.cli import main
-from rmlop_dask.engine.costs import Outline, chunk_count
 from rmlop_dask.engine.planning import Plan, Workers
-from rmlop_dask.method.partition import fit_partition, route
+from rmlop_dask.engine.stages.costs import Outline, chunk_count
+from rmlop_dask.method.geometry.partition import fit_partition, route
 from rmlop_dask.params import Settings
 
 

@@ -14,10 +14,11 @@ import xarray
 
 from rmlop_dask import Hole, InputError, StoreError, open_result
 from rmlop_dask.cli import main
-from rmlop_dask.engine import runner
-from rmlop_dask.engine.shuffle import Chunk
-from rmlop_dask.io import folders, journal
-from rmlop_dask.io.work import Work
+from rmlop_dask.engine.stages.shuffle import Chunk
+from rmlop_dask.engine.tasks import runner
+from rmlop_dask.io.common import folders
+from rmlop_dask.io.scratch import journal
+from rmlop_dask.io.scratch.work import Work
 
 
 @pytest.fixture(autouse=True)
@@ -60,8 +61,8 @@ def test_a_run_interrupted_in_every_round_repeats_no_committed_task(job, out, mo
 
 
 def test_a_shuffle_of_several_levels_resumes(job, out, monkeypatch):
-    monkeypatch.setattr("rmlop_dask.engine.shuffle._FAN_OUT", 2)
-    monkeypatch.setattr("rmlop_dask.io.table.BLOCK_VALUES", 3000)
+    monkeypatch.setattr("rmlop_dask.engine.stages.shuffle._FAN_OUT", 2)
+    monkeypatch.setattr("rmlop_dask.io.common.table.BLOCK_VALUES", 3000)
     job.interrupt("shuffle", after=3, store=out)
     job.interrupt("gather", store=out)
     job.check(job.run(store=out))

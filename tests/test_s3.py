@@ -119,7 +119,7 @@ def test_a_step_makes_few_requests_and_a_resume_stores_no_secret(job, server, s3
         marks.append(len(server.requests))
         monkeypatch.undo()
         if step.number == 1:
-            monkeypatch.setattr("rmlop_dask.io.scratch._CACHE.get", lambda key: None)
+            monkeypatch.setattr("rmlop_dask.io.scratch.scratch._CACHE.get", lambda key: None)
 
     job.interrupt("lift", **places, callback=count)
     # With no cache, a chunk reads its field, its own points and each neighbour's, and writes its own.

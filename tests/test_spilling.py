@@ -9,7 +9,7 @@ import pytest
 
 from rmlop_dask import StoreError
 from rmlop_dask.engine import coordinator
-from rmlop_dask.io.spilling import SpillingScratch
+from rmlop_dask.io.scratch.spilling import SpillingScratch
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import xarray
 import zarr
 
 from rmlop_dask import StoreError, open_result
-from rmlop_dask.io.scratch import ZarrScratch
-from rmlop_dask.io.store import FORMAT_VERSION
+from rmlop_dask.io.outputs.store import FORMAT_VERSION
+from rmlop_dask.io.scratch.scratch import ZarrScratch
 
 DATA = Path(__file__).parent / "data"
 
@@ -38,7 +38,7 @@ def test_each_format_version_opens(version):
 
 
 def test_xarray_and_zarr_read_a_new_result(job, tmp_path, monkeypatch):
-    monkeypatch.setattr("rmlop_dask.engine.finishing._BLOCK_VALUES", 900)
+    monkeypatch.setattr("rmlop_dask.engine.stages.finishing._BLOCK_VALUES", 900)
     result = job.run(store=tmp_path / "out.zarr")
     job.check(result)
     assert result.points.numblocks[0] > 1

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
-from ..errors import InputError
-from ..io.files import File
-from ..io.folders import Folder
-from ..io.places import address, is_inside
-from ..io.writers import EXTENSIONS
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.files import File
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.outputs.places import address, is_inside
+from rmlop_dask.io.outputs.writers import EXTENSIONS
+
 from .receipts import REPORT, read_receipt
 
 _STAND_INS = {".pcd": ".ply", **dict.fromkeys([".tsv", ".txt", ".xyz", ".pts"], ".csv")}

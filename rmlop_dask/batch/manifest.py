@@ -5,7 +5,7 @@ import json
 import os
 from typing import Any
 
-from ..io.files import File
+from rmlop_dask.io.common.files import File
 
 
 def read_manifest(file: File) -> list[dict[str, Any]]:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..io.files import File
-from ..io.folders import Folder
-from ..params import Hole
+from rmlop_dask.io.common.files import File
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.params import Hole
 
 REPORT = "report.jsonl"
 RECEIPTS = ".rmlop-batch"

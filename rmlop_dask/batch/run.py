@@ -10,17 +10,18 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal
 
-from .. import api
-from ..engine.runner import Progress, Runner
-from ..engine.solo import Halt, SoloRunner, side_by_side, solo_bytes, solo_room
-from ..engine.workspace import prove_sight
-from ..errors import InputError, RmlopError
-from ..io.files import File
-from ..io.folders import Folder
-from ..io.sources import open_source
-from ..params import read_holes, seed_of
-from ..progress import progress_bar
-from ..result import Place
+from rmlop_dask import api
+from rmlop_dask.engine.tasks.runner import Progress, Runner
+from rmlop_dask.engine.whole_jobs import Halt, SoloRunner, side_by_side, solo_bytes, solo_room
+from rmlop_dask.engine.workspace import prove_sight
+from rmlop_dask.errors import InputError, RmlopError
+from rmlop_dask.io.common.files import File
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.inputs.sources import open_source
+from rmlop_dask.params import read_holes, seed_of
+from rmlop_dask.progress import progress_bar
+from rmlop_dask.results.result import Place
+
 from .jobs import Job, list_jobs
 from .manifest import read_manifest
 from .receipts import RECEIPTS, REPORT, fingerprint, read_receipt, stamp, write_receipt

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import click
 
-from ..errors import RmlopError
+from rmlop_dask.errors import RmlopError
+
 from .batch import batch
 from .inspect import demo, info
 from .project import project

@@ -27,7 +27,7 @@ def batch(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
     A bad file fails alone, and the exit status is then 1. The same command again does only what is not done.
     """
-    from ..batch.run import repair_many
+    from rmlop_dask.batch.run import repair_many
 
     holes = shared.marked_holes(options)
     with shared.cluster(options):

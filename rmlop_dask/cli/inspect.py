@@ -15,9 +15,9 @@ from .text import describe, describe_unfinished
 @shared.as_json
 def info(result: str, storage_options: Any, as_json: bool) -> None:
     """Describe a stored RESULT, or say how far an unfinished run to it has come."""
-    from ..io.folders import Folder
-    from ..io.store import read_summary, stored_summary
-    from ..io.work import Work
+    from rmlop_dask.io.common.folders import Folder
+    from rmlop_dask.io.outputs.store import read_summary, stored_summary
+    from rmlop_dask.io.scratch.work import Work
 
     root = Folder.at(result.rstrip("/").removesuffix(".partial"), storage_options)
     state = Work(root).progress()
@@ -35,8 +35,8 @@ def demo() -> None:
     """Repair a generated torus, and measure the result against the truth."""
     import numpy as np
 
-    from ..api import repair
-    from ..datasets import torus
+    from rmlop_dask.api import repair
+    from rmlop_dask.datasets import torus
 
     cloud = torus(30_000)
     result = repair(cloud.points, n_points=8000)

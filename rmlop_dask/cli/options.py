@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
+from rmlop_dask.errors import InputError
 
 Command = Callable[..., Any]
 
@@ -98,7 +98,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def marked_holes(options: dict[str, Any]) -> Any:
     """Take `--hole` and `--holes` out of `options`, and return them as the library's `holes`."""
-    from ..params import read_holes
+    from rmlop_dask.params import read_holes
 
     balls, listed = [_ball(text) for text in options.pop("hole")], options.pop("holes")
     if listed is None:
@@ -123,7 +123,7 @@ def _ball(text: str) -> dict[str, Any]:
 @contextmanager
 def cluster(options: dict[str, Any]) -> Iterator[None]:
     """Take the cluster's options out of `options`, and keep that cluster active meanwhile."""
-    from ..engine.cluster import connect
+    from rmlop_dask.engine.tasks.cluster import connect
 
     with connect(options.pop("workers"), options.pop("memory_limit"), options.pop("scheduler")):
         yield

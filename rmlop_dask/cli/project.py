@@ -20,7 +20,7 @@ def project(result: str, inputs: tuple[str, ...], output: str, **options: Any) -
 
     The rows keep their order and their other columns. Missing coordinates are imputed.
     """
-    from ..result import open_result
+    from rmlop_dask.results.result import open_result
 
     with shared.cluster(options):
         rows = open_result(result, options["storage_options"]).project_file(

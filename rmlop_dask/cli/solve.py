@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import InputError
+from rmlop_dask.errors import InputError
+
 from . import options as shared
 from .text import describe, hole_lines, table
 
 if TYPE_CHECKING:
-    from ..engine.planning import Plan
+    from rmlop_dask.engine.planning import Plan
 
 
 @click.command()
@@ -55,7 +56,7 @@ def denoise(**options: Any) -> None:
 @shared.as_json
 def holes(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """List the holes of INPUT. The JSON, edited or not, feeds `repair --holes`."""
-    from ..api import find_holes
+    from rmlop_dask.api import find_holes
 
     with shared.cluster(options):
         gaps = find_holes(list(inputs), left_open=not as_json, **shared.given(options))
@@ -73,7 +74,7 @@ def _solve(
     dry_run: bool,
     **options: Any,
 ) -> None:
-    from ..api import repair
+    from rmlop_dask.api import repair
 
     if report is not None:
         _check_report(report, [*inputs, output], options["force"])
@@ -91,8 +92,8 @@ def _solve(
 
 def _plan(inputs: list[str], marked: Any, output: str, /, scheduler: str | None, **options: Any) -> "Plan":
     """The plan for a running cluster, or for a local one, which need not be started for that."""
-    from ..api import plan
-    from ..engine.cluster import check_cluster, connect
+    from rmlop_dask.api import plan
+    from rmlop_dask.engine.tasks.cluster import check_cluster, connect
 
     check_cluster(options["workers"], options["memory_limit"], scheduler)
     with connect(None, None, scheduler):
@@ -100,7 +101,7 @@ def _plan(inputs: list[str], marked: Any, output: str, /, scheduler: str | None,
 
 
 def _check_report(report: str, others: list[str], force: bool) -> None:
-    from ..io.places import check_output
+    from rmlop_dask.io.outputs.places import check_output
 
     if "://" in report or not report.lower().endswith((".html", ".htm")):
         raise InputError(f"--report takes a local file whose name ends in .html, not {_short_name(report)!r}")
@@ -109,6 +110,6 @@ def _check_report(report: str, others: list[str], force: bool) -> None:
 
 def _short_name(path: str) -> str:
     """A file's own name, without its folders or the secrets of a URL."""
-    from ..io.files import File
+    from rmlop_dask.io.common.files import File
 
     return Path(str(File(path))).name

@@ -7,27 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..io.scratch import Scratch
-from ..io.store import Columns
-from ..io.table import Source
-from ..method.detect import Gap
-from ..method.holes import Ball
-from ..method.neighbors import Search
-from ..method.renewal import Layout, repulsion_reach
-from ..method.sampling import packing
-from ..method.scales import Scales
-from ..method.sketch import Sketch
-from ..params import Fill, Hole, Settings
-from .costs import Outline, cache_bytes, held_bytes
-from .drafting import Auto, detect, make_draft, start
-from .finishing import finish
-from .fitting import Sheet, find_scales, fit_surfaces
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.table import Source
+from rmlop_dask.io.outputs.store import Columns
+from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.method.geometry.neighbors import Search
+from rmlop_dask.method.geometry.sketch import Sketch
+from rmlop_dask.method.holes.balls import Ball
+from rmlop_dask.method.holes.detect import Gap
+from rmlop_dask.method.placing.sampling import packing
+from rmlop_dask.method.steps.renewal import Layout, repulsion_reach
+from rmlop_dask.method.surface.scales import Scales
+from rmlop_dask.params import Fill, Hole, Settings
+
 from .planning import Workers, make_plan
-from .runner import Runner, one_blas_thread
-from .shuffle import Chunk, shuffle
-from .stepping import Step, assemble, descend
-from .survey import Census, Design, center_on_rows, survey
+from .stages.costs import Outline, cache_bytes, held_bytes
+from .stages.finishing import finish
+from .stages.fitting import Sheet, find_scales, fit_surfaces
+from .stages.shuffle import Chunk, shuffle
+from .stages.starting import Auto, detect, make_draft, start
+from .stages.stepping import Step, assemble, descend
+from .stages.survey import Census, Design, center_on_rows, survey
+from .tasks.runner import Runner, one_blas_thread
 
 logger = logging.getLogger(__name__)
 

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..io.table import Source
-from ..method.partition import sample_volumes
-from ..method.sampling import evenly
-from ..method.sketch import fit_sketch
-from ..params import Settings
-from .costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, rows_used, sketch_rows, task_bytes
-from .runner import Runner
-from .survey import Block, check_columns, check_size, record_of
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.table import Source
+from rmlop_dask.method.geometry.partition import sample_volumes
+from rmlop_dask.method.geometry.sketch import fit_sketch
+from rmlop_dask.method.placing.sampling import evenly
+from rmlop_dask.params import Settings
+
+from .stages.costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, rows_used, sketch_rows, task_bytes
+from .stages.survey import Block, check_columns, check_size, record_of
+from .tasks.runner import Runner
 
 _USABLE = 0.95  # a nanny restarts a worker at this share of its limit
 _PEEKED_BLOCKS = 3

@@ -9,16 +9,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, StoreError
-from ..io.folders import Folder
-from ..io.journal import Journal
-from ..io.outputs import Output
-from ..io.scratch import DamageError, Scratch, ZarrScratch
-from ..io.spilling import SpillingScratch
-from ..io.table import Source
-from ..io.work import run_name
-from .runner import Runner
-from .survey import is_unchanged
+from rmlop_dask.errors import InputError, StoreError
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.common.table import Source
+from rmlop_dask.io.outputs.outputs import Output
+from rmlop_dask.io.scratch.journal import Journal
+from rmlop_dask.io.scratch.scratch import DamageError, Scratch, ZarrScratch
+from rmlop_dask.io.scratch.spilling import SpillingScratch
+from rmlop_dask.io.scratch.work import run_name
+
+from .stages.survey import is_unchanged
+from .tasks.runner import Runner
 
 
 @contextmanager

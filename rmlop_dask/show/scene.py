@@ -1,29 +1,42 @@
 """What a picture shows: a bounded sample of the clouds, on two or three axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ..engine.probing import sample
-from ..engine.runner import Runner
-from ..errors import InputError
-from ..io.columns import look_up
-from ..io.sources import open_source
-from ..params import Hole
-from ..projection import open_like
-
-if TYPE_CHECKING:
-    from ..result import Result
+from rmlop_dask.engine.queries.probing import sample
+from rmlop_dask.engine.tasks.runner import Runner
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.columns import look_up
+from rmlop_dask.io.common.table import Schema
+from rmlop_dask.io.inputs.sources import open_like, open_source
+from rmlop_dask.params import Hole
 
 MAX_POINTS = 30_000
 DATA, FILL, INPUT = "#2f6f9f", "#e8590c", "#5c6670"
 
 _VALUES = 1 << 23  # the most coordinates in a sample
 _AROUND = 1.8  # how far the picture of one hole reaches, in its radii
+
+
+class Shown(Protocol):
+    """What a picture needs of a result."""
+
+    @property
+    def points(self) -> Any: ...
+    @property
+    def arrays(self) -> Mapping[str, Any]: ...
+    @property
+    def model(self) -> Mapping[str, Any]: ...
+    @property
+    def schema(self) -> Schema: ...
+    @property
+    def holes(self) -> Sequence[Hole]: ...
+    def __len__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,7 @@ class Scene:
 
 
 def make_scene(
-    result: "Result | None",
+    result: Shown | None,
     points: Any = None,
     holes: Sequence[Hole] | None = None,
     axes: Any = None,
@@ -80,7 +93,7 @@ def _near(hole: Hole, points: Any) -> Any:
     return ((points - hole.center) ** 2).sum(1) < (_AROUND * hole.radius) ** 2
 
 
-def _sample_result(result: "Result", count: int, keep: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _sample_result(result: Shown, count: int, keep: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     import dask
 
     rows: Any = len(result) if keep is None else np.asarray(np.nonzero(keep(result.points))[0])

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 import rmlop_dask as rmlop
 from rmlop_dask import InputError, datasets, metrics
-from rmlop_dask.shapes import Shape
+from rmlop_dask.datasets.shapes import Shape
 
 SQUARE = Shape(lambda places: np.column_stack([places, 0 * places[:, 0]]), [(0, 1), (0, 1)])
 

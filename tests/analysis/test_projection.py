@@ -6,8 +6,8 @@ from sklearn.impute import KNNImputer
 import rmlop_dask as rmlop
 from rmlop_dask import InputError, datasets
 from rmlop_dask.cli import main
-from rmlop_dask.engine import projecting
-from rmlop_dask.method.projection import complete
+from rmlop_dask.engine.queries import projecting
+from rmlop_dask.method.placing.projection import complete
 
 
 def rms(values):

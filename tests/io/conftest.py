@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rmlop_dask.errors import InputError
-from rmlop_dask.io import table
-from rmlop_dask.io.sources import open_source
+from rmlop_dask.io.common import table
+from rmlop_dask.io.inputs.sources import open_source
 
 
 @pytest.fixture(autouse=True)

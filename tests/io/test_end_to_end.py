@@ -90,8 +90,8 @@ def test_classes_that_no_point_has_are_named(command, survey, tmp_path, capsys):
 @pytest.mark.parametrize("store", [None, "out.zarr", "out.parquet", "out.csv"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_words_whose_widths_differ_between_blocks_and_chunks_stay_whole(store, order, survey, tmp_path, monkeypatch):
-    monkeypatch.setattr("rmlop_dask.io.table.BLOCK_VALUES", 1 << 13)
-    monkeypatch.setattr("rmlop_dask.engine.finishing._BLOCK_VALUES", 1)
+    monkeypatch.setattr("rmlop_dask.io.common.table.BLOCK_VALUES", 1 << 13)
+    monkeypatch.setattr("rmlop_dask.engine.stages.finishing._BLOCK_VALUES", 1)
     cloud, words, edges = survey[1], np.array(["a", "größer", "a much longer name than the others"]), [-0.4, 0.3]
     frame = pd.DataFrame(cloud.points, columns=list("xyz")).sort_values("x")[::order]
     frame.assign(species=words[np.digitize(frame.x, edges)]).to_csv(tmp_path / "in.csv", index=False)

@@ -14,7 +14,7 @@ import trimesh
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rmlop_dask.io.sources import open_source
+from rmlop_dask.io.inputs.sources import open_source
 
 
 @pytest.mark.parametrize("order", "CF")

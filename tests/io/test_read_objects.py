@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
 
-from rmlop_dask.io.sources import open_source
+from rmlop_dask.io.inputs.sources import open_source
 
 WRAPPERS = {
     "list": np.ndarray.tolist,

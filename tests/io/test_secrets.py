@@ -10,7 +10,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import rmlop_dask as rmlop
 from rmlop_dask.cli import main
-from rmlop_dask.io.files import File
+from rmlop_dask.io.common.files import File
 
 OPTIONS = ["--storage-options", '{"token": "SECRET-option"}', "--n-points", "300", "--max-steps", "1"]
 

@@ -9,8 +9,8 @@ import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rmlop_dask.errors import InputError, StoreError
-from rmlop_dask.io.table import Schema, Table
-from rmlop_dask.io.writers import check_writable, write_file
+from rmlop_dask.io.common.table import Schema, Table
+from rmlop_dask.io.outputs.writers import check_writable, write_file
 
 SUFFIXES = [".npy", ".ply", ".las", ".laz", ".parquet", ".csv"]
 HOLE = np.arange(300, dtype=np.int32) % 3 - 1

@@ -186,7 +186,7 @@ def test_a_solid_of_six_dimensions_is_even_with_few_points_or_many(n_points):
 
 
 def test_the_summary_says_when_no_even_sample_was_found(monkeypatch):
-    monkeypatch.setattr("rmlop_dask.engine.drafting._ROUNDS", 0)
+    monkeypatch.setattr("rmlop_dask.engine.stages.starting._ROUNDS", 0)
     result = repair(sphere(2000), [([0, 0, 1], 0.2)], 500)
     assert (len(result), result.summary["status"], result.holes[0].status) == (500, "not even", "cannot be closed")
     assert "no even sample" in describe(result.summary)

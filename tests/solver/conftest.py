@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rmlop_dask import repair
-from rmlop_dask.engine import stepping
+from rmlop_dask.engine.stages import stepping
 
 
 class Call(NamedTuple):

@@ -10,8 +10,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from rmlop_dask import datasets, metrics, repair
-from rmlop_dask.engine import halos
-from rmlop_dask.method.neighbors import neighbors
+from rmlop_dask.engine.stages import halos
+from rmlop_dask.method.geometry.neighbors import neighbors
 
 CLOUD = datasets.curled_torus(12_000, noise=0.005, columns=256)
 OPTIONS = {"holes": CLOUD.holes, "n_points": 2400, "chunk_size": 400}

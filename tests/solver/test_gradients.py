@@ -6,9 +6,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
 
 from rmlop_dask import datasets
-from rmlop_dask.method.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
-from rmlop_dask.method.laplacian import laplacian
-from rmlop_dask.method.least_squares import NO_ROWS, Rows, both_ways, minimise, plus_differences
+from rmlop_dask.method.geometry.laplacian import laplacian
+from rmlop_dask.method.geometry.least_squares import NO_ROWS, Rows, both_ways, minimise, plus_differences
+from rmlop_dask.method.steps.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
 
 COUNT, REACH = 24, 1.5
 
@@ -140,7 +140,7 @@ def test_the_force_that_ends_the_steps_is_near_the_dense_one(chunked):
 
 @pytest.mark.parametrize("largest_band", [4e7, 0])
 def test_a_sparse_energy_has_the_minimum_that_a_dense_solve_gives(monkeypatch, largest_band):
-    monkeypatch.setattr("rmlop_dask.method.least_squares._LARGEST_BAND", largest_band)
+    monkeypatch.setattr("rmlop_dask.method.geometry.least_squares._LARGEST_BAND", largest_band)
     rng = np.random.default_rng(0)
     sides = [rng.normal(size=(rows, 60)) * (rng.uniform(size=(rows, 60)) < 0.1) for rows in (80, 30)]
     first, second = (side - np.roll(side, 1, axis=1) for side in sides)  # blind to a constant

@@ -6,9 +6,9 @@ import numba
 import numpy as np
 import pytest
 
-from rmlop_dask.method.identity import INVALID, row_keys
-from rmlop_dask.method.lanes import add_mix, dots
-from rmlop_dask.method.tree import build, points_at, prune, query, room
+from rmlop_dask.method.compiled.simd import add_mix, dots
+from rmlop_dask.method.geometry.identity import INVALID, row_keys
+from rmlop_dask.method.geometry.tree import build, points_at, prune, query, room
 
 
 @numba.njit

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from rmlop_dask import datasets, repair
-from rmlop_dask.method.neighbors import neighbors
+from rmlop_dask.method.geometry.neighbors import neighbors
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 SEEDS = st.integers(0, 2**32)

@@ -1,0 +1,1 @@
+"""Questions to a cloud, or to a finished result."""

@@ -1,0 +1,82 @@
+"""What a chunk reads of its neighbours: a halo of P, by landmarks, and a halo of Q, by distance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rmlop_dask.io.scratch.scratch import Record, Scratch
+from rmlop_dask.method.geometry.neighbors import Search, neighbors
+from rmlop_dask.method.geometry.partition import Cells, box_distances, cells_near, scouts
+
+from .shuffle import join, take
+
+_CANDIDATES = 48
+
+
+def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
+    """The chunks that a halo of P may draw on, with the distance to each one's box."""
+    distances = box_distances(boxes, boxes[chunk])
+    count = max(_CANDIDATES, int(np.count_nonzero(distances == 0)))
+    nearest = np.sort(np.argpartition(distances, min(count, len(boxes)) - 1)[:count])
+    return [(int(other), float(distances[other])) for other in nearest if other != chunk]
+
+
+def halo_cells(
+    scratch: Scratch, own: Cells, others: Sequence[tuple[int, float]], count: int, search: Search
+) -> dict[int, np.ndarray]:
+    """For each of the `others` that has any, the rows in the cells near the `own` ones."""
+    if not others:
+        return {}
+    reach = max(neighbors(own.landmarks, scouts(own, count), count)[1].max(), 2 * own.radii.max())
+    cells = {other: scratch.get(f"cells/{other}") for other, distance in others if distance <= reach}
+    if not cells:
+        return {}
+    return _rows_in(cells, cells_near(own, Cells(**join(list(cells.values()))), count, search))
+
+
+def rows_round(scratch: Scratch, centers: np.ndarray, chunks: Sequence[int], count: int) -> dict[int, np.ndarray]:
+    """For each of the `chunks` that has any, the rows in the `count` cells nearest to one of the `centers`."""
+    cells = {chunk: scratch.get(f"cells/{chunk}") for chunk in chunks}
+    landmarks = np.concatenate([record["landmarks"] for record in cells.values()])
+    near = np.zeros(len(landmarks), bool)
+    near[neighbors(landmarks, centers, min(count, len(near)))[0]] = True
+    return _rows_in(cells, near)
+
+
+def _rows_in(cells: dict[int, Record], near: np.ndarray) -> dict[int, np.ndarray]:
+    masks = np.split(near, np.cumsum([len(record["sizes"]) for record in cells.values()])[:-1])
+    return {
+        other: np.flatnonzero(np.repeat(mask, record["sizes"]))
+        for (other, record), mask in zip(cells.items(), masks, strict=True)
+        if mask.any()
+    }
+
+
+def rows_with_halo(
+    scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search, stride: int = 1
+) -> tuple[Record, int]:
+    """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
+    own = {name: np.ascontiguousarray(values[::stride]) for name, values in scratch.get(f"rows/{chunk}").items()}
+    halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
+    parts = [take(scratch.get(f"rows/{other}"), rows[rows % stride == 0]) for other, rows in halo.items()]
+    return join([own, *parts]), len(own["rows"])
+
+
+def within(boxes: np.ndarray, box: np.ndarray, reach: float) -> list[int]:
+    """The chunks whose boxes come within `reach` of a box or, given as one row, a point."""
+    return np.flatnonzero(box_distances(boxes, box) <= reach).tolist()
+
+
+def adjacent(boxes: np.ndarray, reach: float) -> list[list[int]]:
+    """For each chunk, the others within `reach`."""
+    return [[other for other in within(boxes, box, reach) if other != chunk] for chunk, box in enumerate(boxes)]
+
+
+def near_box(points: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
+    """The rows within `reach` of a box, or of a point given as one row."""
+    return np.flatnonzero(box_distances(points[:, None], box) <= reach)
+
+
+def in_balls(points: np.ndarray, balls: Sequence[tuple[np.ndarray, float]]) -> np.ndarray:
+    """The rows in any of some balls."""
+    return np.unique(np.concatenate([near_box(points, center[None], radius) for center, radius in balls]))

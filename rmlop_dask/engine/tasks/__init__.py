@@ -1,0 +1,1 @@
+"""Running tasks on threads or on a cluster."""

@@ -1,0 +1,1 @@
+"""What all formats share: files, folders, tables and columns."""

@@ -1,0 +1,78 @@
+"""What a format knows about its input, before the coordinates are told from the attributes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import table
+from .files import File
+
+Columns = dict[str, np.ndarray]
+"""Arrays by name, each with one entry a row."""
+
+MATRIX = "points"
+"""The one column, of many values a row, that a plain array of points has."""
+
+
+class Block(NamedTuple):
+    """A picklable call that gives `Columns`, or a `dask.delayed` of them, and their rows if those are known."""
+
+    read: Callable[[], Columns] | Any
+    rows: int | None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An opened input. `head` holds its first rows, perhaps none, and so each column's type and shape.
+
+    `coordinates` and `kinds` are what the format itself says. `named` is false if the columns' names are made up.
+    `rows` is an estimate, for blocks that do not know theirs. `index` are columns that number or group the rows.
+    """
+
+    head: Columns
+    blocks: list[Block]
+    coordinates: tuple[str, ...] | None = None
+    kinds: dict[str, table.Kind] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    named: bool = True
+    cheap: bool = False
+    rows: int = 0
+    index: tuple[str, ...] = ()
+
+    @property
+    def empty(self) -> bool:
+        return not self.rows and not any(block.rows for block in self.blocks)
+
+
+def row_ranges(rows: int, width: int, multiple: int = 1) -> Iterator[tuple[int, int]]:
+    """Cut rows of `width` values into blocks, each a whole number of the format's own chunks of `multiple` rows."""
+    step = max(1, table.BLOCK_VALUES // max(width, 1) // multiple) * multiple
+    return ((start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def split_records(records: np.ndarray) -> Columns:
+    return {name: records[name] for name in records.dtype.names or ()}
+
+
+def _read_records(file: File, offset: int, dtype: np.dtype, count: int) -> Columns:
+    return split_records(file.read_array(offset, dtype, count))
+
+
+def record_blocks(file: File, offset: int, dtype: np.dtype, rows: int) -> list[Block]:
+    """The blocks of a run of binary records of one size."""
+    return [
+        Block(partial(_read_records, file, offset + start * dtype.itemsize, dtype, stop - start), stop - start)
+        for start, stop in row_ranges(rows, max(3, dtype.itemsize // 8))
+    ]
+
+
+def _convert(convert: Callable[[Columns], Columns], read: Callable[[], Columns]) -> Columns:
+    return convert(read())
+
+
+def converted(blocks: list[Block], convert: Callable[[Columns], Columns]) -> list[Block]:
+    """Blocks that pass what they read through `convert`, which keeps the rows."""
+    return [Block(partial(_convert, convert, block.read), block.rows) for block in blocks]

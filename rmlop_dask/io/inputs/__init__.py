@@ -1,0 +1,1 @@
+"""From whatever holds points to a source of blocks."""

@@ -1,0 +1,1 @@
+"""Results, and the places that they go to."""

@@ -1,0 +1,110 @@
+"""An output path: checked before any work, written under another name, and put in place when it is whole."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.files import File
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
+from rmlop_dask.io.scratch.work import Work
+
+from .places import check_apart, check_output, publish
+from .store import ZarrColumns, stored_summary
+
+
+class Output:
+    """Where a result goes: a path or a URL. As a context, it gives up its working folder at the end."""
+
+    def __init__(
+        self,
+        place: str | os.PathLike[str],
+        schema: Schema,
+        inputs: Sequence[str],
+        force: bool,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.place, self.schema, self.force = Folder.at(place, storage_options), schema, force
+        self.path = self.place.path
+        self.is_zarr = File.at(place).suffix in (".zarr", "")
+        if not self.is_zarr:
+            from .writers import check_writable
+
+            check_writable(self.path, schema)
+        self.work, self._inputs = Work(self.place), inputs
+        check_apart(self.work.folder, "the output's working folder", inputs)
+        self.check()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.work.release()
+
+    def check(self) -> None:
+        """Refuse to replace what is at the output now. What an interrupted publication left there is ours."""
+        ours = self.work.manifest.get("publishing")
+        if self.place.local or not ours or not set(self.place.names()) <= set(ours):
+            force = self.force or bool(ours)
+            check_output(self.place, self._inputs, force, lambda root: self.is_zarr and bool(stored_summary(root)))
+
+    def columns(self) -> ZarrColumns:
+        """The arrays of the result to be, in the working folder."""
+        return ZarrColumns(self.work.run / "result")
+
+    def publish(self, columns: ZarrColumns, summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+        """Make the filled `columns` the result."""
+        columns.finish(summary, {name: np.asarray(values) for name, values in model.items()})
+        self.check()
+        self.work.note(publishing=sorted({*self.place.names(), *columns.root.names()}))
+        self.complete()
+
+    def complete(self) -> None:
+        """Finish a publication that has begun."""
+        if self.work.publishing:
+            publish(self.work.run / "result", self.place, self.work.run / "replaced")
+
+    def save(self, arrays: Mapping[str, Any], summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+        """Write finished arrays, a block at a time."""
+        rows = len(arrays["points"])
+        size = min(max(BLOCK_VALUES // len(self.schema.columns), 1), rows)
+
+        def blocks() -> Iterator[dict[str, np.ndarray]]:
+            for start in range(0, rows, size):
+                yield {name: _plain(values[start : start + size]) for name, values in arrays.items()}
+
+        if not self.is_zarr:
+            from .writers import write_file
+
+            self.check()
+            write_file(self.path, self.schema, rows, map(self._table, blocks()), storage_options=self.place.options)
+            return
+        self.work.claim()
+        if self.work.progress() and not self.force:
+            raise InputError(f"{self.work.folder} holds an unfinished run: discard it with force=True (--force)")
+        self.complete()
+        self.work.begin({})
+        try:
+            columns = self.columns()
+            columns.create({name: _plain(values[:0]) for name, values in arrays.items()}, rows, size)
+            for number, block in enumerate(blocks()):
+                columns.write(number * size, block)
+            self.publish(columns, summary, model)
+        except BaseException:
+            if not self.work.publishing and self.work.is_owned():
+                self.work.clear()
+            raise
+        self.work.clear()
+
+    def _table(self, block: Mapping[str, np.ndarray]) -> Table:
+        attributes = {name: block[f"attribute_{i}"] for i, name in enumerate(self.schema.kinds)}
+        return Table(block["points"], attributes | {name: block[name] for name in ("hole", "uncertainty")})
+
+
+def _plain(values: Any) -> np.ndarray:
+    """In memory, and with text as fixed-width strings."""
+    values = np.asarray(values)
+    return np.array(values.tolist(), str).reshape(values.shape) if values.dtype.kind in "TO" else values

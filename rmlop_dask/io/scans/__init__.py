@@ -1,0 +1,1 @@
+"""The formats of scanners: LAS, PLY and PCD."""

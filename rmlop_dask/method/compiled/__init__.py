@@ -1,0 +1,1 @@
+"""How kernels are compiled, and the vector loops that they are made of."""

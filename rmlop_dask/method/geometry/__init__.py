@@ -1,0 +1,1 @@
+"""Searches, sketches, cuts and local fits: what every later part stands on."""

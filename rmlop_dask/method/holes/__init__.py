@@ -1,0 +1,1 @@
+"""Finding holes, and shaping their fills."""

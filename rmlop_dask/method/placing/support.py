@@ -1,0 +1,146 @@
+"""Where data back the manifold: everywhere but inside an empty ball too large for chance to have left."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rmlop_dask.method.compiled.jit import inner, kernel
+from rmlop_dask.method.compiled.simd import add_scaled, dot, multiply, peak, scale
+from rmlop_dask.method.geometry.patch import Patch, chart, empty_patch, gather, sizes
+from rmlop_dask.method.geometry.tree import Found, points_at, query, read, room, search
+from rmlop_dask.method.geometry.tree import nearest as nearest_to
+from rmlop_dask.method.surface.scales import ball_volume
+from rmlop_dask.method.surface.surface import Surface
+
+_MOST_NEIGHBORS = 400
+
+
+class Footing(NamedTuple):
+    """How each of some points stands on a surface."""
+
+    nearest: np.ndarray  # the surface's nearest point
+    anchors: np.ndarray  # the foot on that point's tangent plane
+    outward: np.ndarray  # the unit tangent towards the nearest border, or zero
+    leeway: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
+
+
+def empty_ball(surface: Surface) -> float:
+    """The radius, in spacings, of an empty ball that is a gap in the manifold and not in the sample."""
+    count, dimension, _ = surface.frames.shape
+    if dimension > 1 or count < 2:
+        return float((6 * 2 ** min(dimension, 6) / ball_volume(dimension)) ** (1 / dimension))
+    # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
+    some = np.arange(0, count, 1 + count // 256)
+    steps = query(surface.tree, points_at(surface.tree, some), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
+    return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, 4]))
+
+
+def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
+    """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
+    _, dimension, sketch = surface.frames.shape
+    ball = empty_ball(surface)
+    patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
+    return Footing(*_footing(surface, points, tested, noise, 0.2 * spacing, ball, patch, room(_MOST_NEIGHBORS)))
+
+
+@kernel
+def _footing(
+    surface: Surface,
+    points: np.ndarray,
+    tested: np.ndarray,
+    noise: float,
+    margin: float,
+    ball: float,
+    patch: Patch,
+    found: Found,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    dimension, sketch = sizes(patch)[:2]
+    nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
+    anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
+    row, spacing = patch.origin, np.inf
+    for i in range(len(points)):
+        nearest_to(surface.tree, points[i], min(len(points), 1), spacing * spacing, found)
+        near = found.index[0]
+        nearest[i], leeway[i] = near, np.inf
+        read(surface.tree, near, row)
+        for a in range(sketch):
+            anchors[i, a] = row[a]
+        for k in range(dimension):
+            along = 0.0
+            for a in range(sketch):
+                patch.frame[k, a] = surface.frames[near, k, a]
+                along += (points[i, a] - row[a]) * patch.frame[k, a]
+            for a in range(sketch):
+                anchors[i, a] += along * patch.frame[k, a]
+        spacing = np.float64(surface.spacing[near])
+        if not tested[i] and found.distance2[0] < 1.5 * spacing * spacing:
+            continue
+        radius = max(ball * spacing, 4 * noise)
+        distance = np.sqrt(found.distance2[0])
+        if distance > 0.8 * radius + 2 * margin:  # far from all data, in whatever direction
+            leeway[i] = 0.5 * spacing - distance
+            for a in range(sketch):
+                outward[i, a] = (points[i, a] - row[a]) / distance
+            continue
+        count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, max(radius, 1.1 * distance) ** 2, found)
+        padded = gather(patch, surface.tree, found, count, anchors[i], radius)
+        chart(patch, padded)
+        ahead, middle = _roll_ball(patch, count, padded, 1 + 1.5 * max(distance / spacing - 0.7, 0.0))
+        if ahead < 0.6:
+            # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
+            crowd = 0
+            for j in range(count):
+                crowd += patch.window[j] > ahead - 2 * noise / radius
+            overshoot = noise * min(max(0.8 * np.log(crowd / 3.5 ** min(dimension, 3)), 0.0), 3.5)
+            inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (dimension == 1)
+            # A part narrower than its insets closes up to its middle line.
+            leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
+            for k in range(dimension):
+                for a in range(sketch):
+                    outward[i, a] += patch.spreads[k] * patch.frame[k, a]
+    return nearest, anchors, outward, leeway
+
+
+@inner
+def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tuple[float, float]:
+    """Bring an empty unit ball as near the origin as the rows allow, from the tangent direction that is best.
+
+    Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`,
+    and how far ahead each row would stop the ball in `window`.
+    """
+    dimension, direction, along = sizes(patch)[0], patch.mean, patch.weighted
+    for k in range(dimension):
+        direction[k] = -dot(patch.basis[1 + k], patch.basis[0], padded)
+    best, middle, reached, aside = np.float32(np.inf), 0.0, patch.weights, patch.residuals[0]
+    # The ball's cap is a paraboloid, which goes on for rows beside it.
+    scale(aside, patch.radius2, -0.55, padded)
+    add_scaled(aside, patch.misfit2, -0.55, padded)
+    if dimension == 1:  # a gap in a curve is long, and only rows that lie straight on bridge it
+        for j in range(count):
+            aside[j] = -strictness * np.sqrt(max(patch.misfit2[j], 0.0))
+    for j in range(count, padded):
+        aside[j] = -1e9
+    for attempt in range(7):
+        length2 = 1e-30
+        for k in range(dimension):
+            length2 += direction[k] ** 2
+        scale(along, patch.basis[0], 0.0, padded)
+        for k in range(dimension):
+            direction[k] /= np.sqrt(length2)
+            add_scaled(along, patch.basis[1 + k], direction[k], padded)
+        multiply(reached, along, along, padded)
+        scale(reached, reached, 0.55 * (dimension > 1), padded)
+        add_scaled(reached, along, 1.0, padded)
+        add_scaled(reached, aside, 1.0, padded)
+        blocker = peak(reached, padded)
+        ahead = reached[blocker] if count else np.float32(-1e9)
+        if ahead < best:
+            best, middle = ahead, dot(along, patch.basis[0], padded) / max(count, 1)
+            for k in range(dimension):
+                patch.spreads[k] = direction[k]
+            scale(patch.window, reached, 1.0, padded)
+        if best > 0.45 and attempt > 0:
+            return np.inf, 0.0
+        for k in range(dimension):
+            direction[k] -= 0.9 * 0.7**attempt * (patch.basis[1 + k, blocker] - along[blocker] * direction[k])
+    return float(best), middle

@@ -1,0 +1,1 @@
+"""The energy's forces, and the Barzilai-Borwein step."""

@@ -1,0 +1,1 @@
+"""From noisy rows to the manifold that they sample."""

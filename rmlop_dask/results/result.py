@@ -1,0 +1,195 @@
+"""What a run gives back."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rmlop_dask.engine.queries.projecting import Manifold
+from rmlop_dask.engine.stages.stepping import Step
+from rmlop_dask.engine.tasks.runner import Runner
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common.folders import Folder
+from rmlop_dask.io.common.table import Schema
+from rmlop_dask.io.inputs.sources import open_like
+from rmlop_dask.io.outputs import store
+from rmlop_dask.io.outputs.places import check_output
+from rmlop_dask.params import Hole
+from rmlop_dask.show import page, tables
+from rmlop_dask.show.scene import make_scene
+
+from . import projection
+from .hole_list import HoleList
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A clean, even sample of the manifold.
+
+    Its arrays have one row for each output point, chunk after chunk. They are NumPy arrays, or lazy Dask
+    arrays when the result is stored; `np.asarray` works on both. `summary` holds all else, as JSON values.
+    """
+
+    arrays: Mapping[str, Any]
+    summary: Mapping[str, Any]
+    model: Mapping[str, Any]
+
+    @property
+    def points(self) -> Any:
+        """The output points."""
+        if not self.arrays:
+            raise InputError("this result holds only its summary: repair with load=True")
+        return self.arrays["points"]
+
+    @property
+    def hole(self) -> Any:
+        """For each row, the index in `holes` of the hole that it fills, or -1 where data back it."""
+        return self.arrays["hole"]
+
+    @property
+    def tau(self) -> Any:
+        """Each row's hole weight τ: 0 where data back it, and near 1 in the middle of a hole."""
+        return self.arrays["tau"]
+
+    @property
+    def uncertainty(self) -> Any:
+        """Each row's estimated distance from the true manifold."""
+        return self.arrays["uncertainty"]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The input's attributes, carried to each row."""
+        return {name: self.arrays[f"attribute_{i}"] for i, name in enumerate(self.schema.kinds)}
+
+    @property
+    def holes(self) -> HoleList:
+        """The holes that were given or found, and what became of each."""
+        return HoleList(map(Hole.from_json, self.summary["holes"]))
+
+    @property
+    def left_open(self) -> HoleList:
+        """The gaps that `holes="auto"` saw, and thought too large to fill."""
+        return HoleList(map(Hole.from_json, self.summary["left_open"]))
+
+    @property
+    def history(self) -> list[Step]:
+        """The step length, force and movement at each step."""
+        return [Step(**entry) for entry in self.summary["history"]]
+
+    @property
+    def estimates(self) -> dict[str, Any]:
+        """What the run took from the data or the settings: dimension, noise, spacing, support sizes, chunks."""
+        return dict(self.summary["estimates"])
+
+    @property
+    def schema(self) -> Schema:
+        """The names of the coordinates, the kinds of the attributes, and what the input file said of itself."""
+        return Schema(**{**self.summary["schema"], "columns": tuple(self.summary["schema"]["columns"])})
+
+    def __len__(self) -> int:
+        return int(self.summary["counts"]["output"])
+
+    def __repr__(self) -> str:
+        return f"<Result: {self._headline}>"
+
+    def _repr_html_(self) -> str:
+        return tables.result_html(f"Result: {self._headline}", self.summary)
+
+    @property
+    def _headline(self) -> str:
+        filled = sum(hole["status"] == "filled" for hole in self.summary["holes"])
+        return (
+            f"{len(self):,} points in R^{len(self.schema.columns)}, on a manifold of dimension "
+            f"{self.estimates['dimension']}; {filled} of {len(self.summary['holes'])} holes filled"
+        )
+
+    def project(
+        self, points: Any, *, return_distance: bool = False, progress: projection.Reporter = None, **reading: Any
+    ) -> Any:
+        """Each row's nearest place on the repaired manifold, as an array in the same order and shape.
+
+        A row with NaN entries goes to the place that is nearest in its other entries, which imputes them. A row
+        that is all NaN stays so.
+
+        Args:
+            points: One row, or anything that `repair` reads; `reading` has its options for that.
+            return_distance: Also return how far each row was from its place, over the entries that it has.
+        """
+        single = isinstance(points, np.ndarray | list | tuple) and len(points) > 0 and isinstance(points[0], Real)
+        source = open_like([points] if single else points, self.schema.columns, reading)
+        feet, distances = projection.project_rows(self._manifold, source, progress)
+        feet, distances = (feet[0], distances[0]) if single else (feet, distances)
+        return (feet, distances) if return_distance else feet
+
+    def project_file(
+        self,
+        points: Any,
+        path: Place,
+        *,
+        distance: bool = False,
+        force: bool = False,
+        progress: projection.Reporter = None,
+        **reading: Any,
+    ) -> int:
+        """Write `project(points)` to a file, with the input's other columns, and return the number of rows.
+
+        The rows are streamed, so there may be any number. `distance` adds a column of that name.
+        """
+        source = open_like(points, self.schema.columns, reading)
+        output = Folder.at(path, reading.get("storage_options"))
+        return projection.project_file(self._manifold, source, output, distance, force, progress)
+
+    def tangents(self) -> Any:
+        """For each row, d orthonormal vectors of R^n that span the tangent space: (rows, d, n), float32."""
+        return self._manifold.frames(Runner())
+
+    def normals(self, toward: Any = None) -> Any:
+        """Unit normals of a surface in R³. Each faces the point `toward`, such as a scanner, or else up the z axis."""
+        dimension, columns = self.estimates["dimension"], len(self.schema.columns)
+        if (dimension, columns) != (2, 3):
+            raise InputError(f"normals need a surface in R^3, and this has dimension {dimension} in R^{columns}")
+        if toward is not None and np.shape(toward) != (3,):
+            raise InputError(f"toward must be a point of three coordinates, not {toward!r}")
+        frames = self.tangents()
+        first, second = frames[:, 0], frames[:, 1]
+        normals = first[:, [1, 2, 0]] * second[:, [2, 0, 1]] - first[:, [2, 0, 1]] * second[:, [1, 2, 0]]
+        facing = normals[:, 2] if toward is None else (normals * (np.asarray(toward) - self.points)).sum(1)
+        return np.where(facing[:, None] < 0, -normals, normals)
+
+    def view(self, points: Any = None, **options: Any) -> page.View:
+        """A view that rotates in a notebook, and can switch to the input `points` if they are given.
+
+        The options are `axes`, `hole` and `max_points`, as in `rmlop_dask.plot`.
+        """
+        return page.view(make_scene(self, points, **options))
+
+    def report(self, path: Place, *, source_name: str | None = None, force: bool = False) -> None:
+        """Write one HTML page that works offline: the rotating view, the holes, the estimates and the timings."""
+        file = Path(path).expanduser()
+        if file.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"the report's name must end in .html, and is {os.fspath(path)!r}")
+        check_output(file, (), force, lambda _: False)
+        file.write_text(page.report(make_scene(self), self.summary, self._headline, source_name), "utf-8", "replace")
+
+    @cached_property
+    def _manifold(self) -> Manifold:
+        return Manifold(self.points, self.model, self.estimates)
+
+    def save(self, path: Place, *, force: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the result in the format of the path's extension: zarr, .npy, PLY, LAS/LAZ, Parquet or CSV."""
+        from rmlop_dask.io.outputs.outputs import Output
+
+        with Output(path, self.schema, (), force, storage_options) as output:
+            output.save(self.arrays, self.summary, self.model)
+
+
+def open_result(path: Place, storage_options: Mapping[str, Any] | None = None) -> Result:
+    """Open a result that was stored as zarr. No rows are read until they are used."""
+    return Result(*store.open_stored(path, storage_options))

@@ -1,0 +1,1 @@
+"""Times and memory, for docs/performance.md and docs/scaling.md."""

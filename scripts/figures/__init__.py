@@ -1,0 +1,1 @@
+"""The other tables and the pictures of the docs."""
