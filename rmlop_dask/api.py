@@ -19,7 +19,7 @@ from .io.common.table import Source
 from .io.inputs.sources import open_source
 from .io.outputs.outputs import Output
 from .io.outputs.places import is_inside
-from .io.outputs.store import Columns, ZarrColumns
+from .io.outputs.store import OutputArrays, ZarrArrays
 from .io.scratch.scratch import ZarrScratch
 from .params import Hole, Settings, parse_holes, seed_of
 from .progress import progress_bar
@@ -105,16 +105,16 @@ def solve(
         if output and (output.is_zarr or large or place or not runner.shares_memory):
             job = _job(source, settings, marked)
             records = stack.enter_context(lasting_scratch(runner, place, inputs, output, source, job))
-            columns: Columns = output.columns()
+            columns: OutputArrays = output.columns()
             if output.work.publishing:
                 output.complete()
                 return open_result(output.path, places.secrets)
         else:
             records = stack.enter_context(passing_scratch(runner, place, inputs))
-            columns = ZarrColumns(records.root / "result") if isinstance(records, ZarrScratch) else Columns()
+            columns = ZarrArrays(records.root / "result") if isinstance(records, ZarrScratch) else OutputArrays()
         summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
 
-        if output and output.is_zarr and isinstance(columns, ZarrColumns):
+        if output and output.is_zarr and isinstance(columns, ZarrArrays):
             output.publish(columns, summary, model)
             return open_result(output.path, places.secrets) if load else Result({}, summary, model)
         if output:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .errors import InputError
 
-Fill = Literal["curved", "flat"]
+FillShape = Literal["curved", "flat"]
 FILLS = ("curved", "flat")
 SEARCHES = ("auto", "exact", "approximate")
 MAX_DIMENSION = 30
@@ -52,7 +52,7 @@ class Settings:
     repulsion_radius: float | None = None
     sketch_size: int | None = None
     rank: int | None = None
-    fill: Fill = "curved"
+    fill: FillShape = "curved"
     max_hole_radius: float | None = None
     max_steps: int = 80
     tolerance: float = 0.018
@@ -91,7 +91,7 @@ class Hole:
 
     center: np.ndarray = field(repr=False)
     radius: float
-    fill: Fill = "curved"
+    fill: FillShape = "curved"
     row: int | None = None
     confidence: float | None = None
     status: str = "marked"

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from rmlop_dask import api
 from rmlop_dask.engine.tasks.runner import Progress, Runner
-from rmlop_dask.engine.whole_jobs import Halt, SoloRunner, side_by_side, solo_bytes, solo_room
+from rmlop_dask.engine.whole_jobs import Halt, InlineRunner, side_by_side, whole_job_bytes, whole_job_limit
 from rmlop_dask.engine.workspace import prove_sight
 from rmlop_dask.errors import InputError, RmlopError
 from rmlop_dask.io.common.files import File
@@ -117,7 +117,9 @@ def repair_many(
 
         try:
             show()
-            side_by_side(runner, partial(_solo, folder, force, solo_room(runner, len(jobs))), jobs, finished)
+            side_by_side(
+                runner, partial(_as_one_task, folder, force, whole_job_limit(runner, len(jobs))), jobs, finished
+            )
             for place in sorted(large):
                 finished(place, _attempt(jobs[place], folder, force, Runner(show), scratch))
         finally:
@@ -132,8 +134,8 @@ def _listed(holes: Any) -> Any:
     return list(holes) if hasattr(holes, "__next__") else holes
 
 
-def _solo(folder: Folder, force: bool, room: float, job: Job, halted: Halt) -> Outcome | None:
-    return _attempt(job, folder, force, SoloRunner(halted), None, room)
+def _as_one_task(folder: Folder, force: bool, room: float, job: Job, halted: Halt) -> Outcome | None:
+    return _attempt(job, folder, force, InlineRunner(halted), None, room)
 
 
 def _attempt(
@@ -171,7 +173,10 @@ def _run(
         _check_ours(output, present, receipt, claim["input"])
 
     source = open_source(job.input.path, storage_options=secrets, **reading)
-    if room is not None and solo_bytes(max(source.rows, settings.n_points or 0), len(source.schema.columns)) > room:
+    if (
+        room is not None
+        and whole_job_bytes(max(source.rows, settings.n_points or 0), len(source.schema.columns)) > room
+    ):
         return None
     write_receipt(folder, job.name, claim)  # so that an output is known as ours even if this process is killed
     try:

@@ -9,24 +9,24 @@ import numpy as np
 
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Source
-from rmlop_dask.io.outputs.store import Columns
+from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import Search
 from rmlop_dask.method.geometry.sketch import Sketch
-from rmlop_dask.method.holes.balls import Ball
+from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing
-from rmlop_dask.method.steps.renewal import Layout, repulsion_reach
+from rmlop_dask.method.steps.renewal import OutputLengths, repulsion_reach
 from rmlop_dask.method.surface.scales import Scales
-from rmlop_dask.params import Fill, Hole, Settings
+from rmlop_dask.params import FillShape, Hole, Settings
 
 from .planning import Workers, make_plan
 from .stages.costs import Outline, cache_bytes, held_bytes
 from .stages.finishing import finish
-from .stages.fitting import Sheet, find_scales, fit_surfaces
+from .stages.fitting import SurfaceStats, find_scales, fit_surfaces
 from .stages.shuffle import Chunk, shuffle
-from .stages.starting import Auto, detect, make_draft, start
-from .stages.stepping import Step, assemble, descend
+from .stages.starting import Auto, detect, sample_disks, start
+from .stages.stepping import Step, descend, write_start_points
 from .stages.survey import Census, Design, center_on_rows, survey
 from .tasks.runner import Runner, one_blas_thread
 
@@ -39,12 +39,12 @@ class Learned(NamedTuple):
     census: Census
     design: Design
     holes: list[Hole]
-    balls: list[Ball]
+    balls: list[HoleBall]
     chunks: list[Chunk]
     scales: Scales
     n_points: int
     search: Search
-    sheets: list[Sheet]
+    surfaces: list[SurfaceStats]
 
 
 def run(
@@ -53,7 +53,7 @@ def run(
     source: Source,
     holes: list[Hole] | None,
     settings: Settings,
-    columns: Columns,
+    columns: OutputArrays,
     callback: Callable[[Step], object] | None = None,
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Repair `source` into `columns`; `holes` of None are to be found. Return the summary and the model's arrays."""
@@ -65,16 +65,16 @@ def run(
             if holes is None
             else learned.balls
         )
-        begun = start(runner, scratch, learned.sheets, scales, n_points, wanted, settings.seed)
-        points = assemble(runner, scratch, begun, n_points)
+        begun = start(runner, scratch, learned.surfaces, scales, n_points, wanted, settings.seed)
+        points = write_start_points(runner, scratch, begun, n_points)
 
-        drafted = begun.draft.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
-        spacing = begun.draft.spacing * float(drafted / n_points) ** (1 / scales.dimension)
+        sampled = begun.disks.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
+        spacing = begun.disks.spacing * float(sampled / n_points) ** (1 / scales.dimension)
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
-        layout = Layout(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.border_noise)
+        lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.border_noise)
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
-        points, status = descend(runner, scratch, points, layout, learned.search, stepping, callback)
-        filled = finish(runner, scratch, points, begun.fills, layout, scales.dimension, sketch, source.schema, columns)
+        points, status = descend(runner, scratch, points, lengths, learned.search, stepping, callback)
+        filled = finish(runner, scratch, points, begun.fills, lengths, scales.dimension, sketch, source.schema, columns)
 
         statuses = {b.number: s for fill in begun.fills for b, s in zip(fill.balls, fill.statuses, strict=True)}
         statuses |= {
@@ -86,7 +86,7 @@ def run(
         "status": status if begun.even else "not even" if scales.manifold else "no manifold",
         "settings": asdict(settings) | {"holes": "auto" if holes is None else "given"},
         "counts": _counts(learned) | {"output": n_points, "filled": sum(filled.values())},
-        "estimates": _estimates(learned, layout),
+        "estimates": _estimates(learned, lengths),
         "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
         "left_open": [hole.to_json() for hole in left],
         "history": [step._asdict() for step in points.history],
@@ -105,11 +105,11 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
         sketch, scales = learned.design.sketch, learned.scales
         if not scales.manifold:
             return [], []
-        volume = sum(sheet.volume for sheet in learned.sheets)
+        volume = sum(surface.volume for surface in learned.surfaces)
         radius = packing(scales.dimension) * (volume / learned.n_points) ** (1 / scales.dimension)
-        draft = make_draft(runner, scratch, "draft", len(learned.chunks), scales, radius, settings.seed)
-        rows = sum(sheet.rows for sheet in learned.sheets)
-        found, left = detect(runner, scratch, draft, scales, rows, _in_sketch(settings.max_hole_radius, sketch))
+        disks = sample_disks(runner, scratch, "disks", len(learned.chunks), scales, radius, settings.seed)
+        rows = sum(surface.rows for surface in learned.surfaces)
+        found, left = detect(runner, scratch, disks, scales, rows, _in_sketch(settings.max_hole_radius, sketch))
         return _as_holes(found, sketch, settings.fill, "found"), _as_holes(left, sketch, settings.fill, "left open")
 
 
@@ -129,7 +129,7 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
     holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
-    balls = [Ball(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
+    balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
     chunks = shuffle(runner, scratch, blocks, censuses, design, settings.seed, centers)
     scales = find_scales(runner, scratch, chunks, sketch, settings)
     beyond = np.maximum(sketch.remainder(given) - 1.5 * design.remainder, 0)
@@ -142,10 +142,10 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
     n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
     search = choose_search(settings.neighbors, scales.dimension, n_points / len(chunks))
     hold(scales.dimension, False)
-    sheets = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
+    surfaces = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
     hold(scales.dimension, True)
     census = Census(*map(sum, zip(*censuses, strict=True)))
-    return Learned(census, design, holes, balls, chunks, scales, n_points, search, sheets)
+    return Learned(census, design, holes, balls, chunks, scales, n_points, search, surfaces)
 
 
 def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
@@ -168,7 +168,7 @@ def _in_sketch(length: float | None, sketch: Sketch) -> float | None:
     return None if length is None else length / sketch.unit
 
 
-def _as_holes(gaps: list[Gap], sketch: Sketch, fill: Fill, status: str) -> list[Hole]:
+def _as_holes(gaps: list[Gap], sketch: Sketch, fill: FillShape, status: str) -> list[Hole]:
     centers = (sketch.decode(np.append(gap.center, gap.rest)[None])[0] for gap in gaps)
     return [
         Hole(c, g.radius * sketch.unit, fill, None, g.confidence, status) for c, g in zip(centers, gaps, strict=True)
@@ -184,26 +184,27 @@ def _counts(learned: Learned) -> dict[str, int]:
         "blank": census.blank,
         "partly_missing": census.partial,
         "repeated": 0 if thinned else unused,
-        "thinned": unused * thinned + used - sum(sheet.rows + sheet.outliers for sheet in learned.sheets),
-        "outliers": sum(sheet.outliers for sheet in learned.sheets),
+        "thinned": unused * thinned + used - sum(surface.rows + surface.outliers for surface in learned.surfaces),
+        "outliers": sum(surface.outliers for surface in learned.surfaces),
     }
 
 
-def _estimates(learned: Learned, layout: Layout) -> dict[str, Any]:
-    sketch, scales, sheets = learned.design.sketch, learned.scales, learned.sheets
-    lengths = {
+def _estimates(learned: Learned, lengths: OutputLengths) -> dict[str, Any]:
+    sketch, scales, surfaces = learned.design.sketch, learned.scales, learned.surfaces
+    measured = {
         "noise": scales.noise,
-        "spacing": layout.spacing,
+        "spacing": lengths.spacing,
         "attraction_radius": scales.radius,
-        "repulsion_radius": layout.reach,
+        "repulsion_radius": lengths.reach,
     }
     return {
         "dimension": scales.dimension,
         "manifold": scales.manifold,
-        **{name: float(length * sketch.unit) for name, length in lengths.items()},
+        **{name: float(length * sketch.unit) for name, length in measured.items()},
         "sketch_size": sketch.size,
         "rank": len(sketch.center) if sketch.whole else len(sketch.basis) - sketch.spare,
         "neighbors": learned.search,
         "chunks": len(learned.chunks),
-        "halo_share": sum(sheet.halo for sheet in sheets) / sum(sheet.rows + sheet.outliers for sheet in sheets),
+        "halo_share": sum(surface.halo for surface in surfaces)
+        / sum(surface.rows + surface.outliers for surface in surfaces),
     }

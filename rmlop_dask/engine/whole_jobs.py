@@ -20,7 +20,7 @@ _MOST_BYTES, _FEW_JOBS_BYTES = 2_000_000_000, 50_000_000
 Halt = Callable[[], bool]
 
 
-class SoloRunner(Runner):
+class InlineRunner(Runner):
     """Runs each stage in the calling thread, whatever scheduler is active, until `halted` says to give up."""
 
     def __init__(self, halted: Halt) -> None:
@@ -35,12 +35,12 @@ class SoloRunner(Runner):
                 finished([index], [task(*item)])
 
 
-def solo_bytes(rows: int, columns: int) -> int:
+def whole_job_bytes(rows: int, columns: int) -> int:
     """About the memory of a job that keeps its scratch data in memory."""
     return rows * (1000 + 40 * columns)
 
 
-def solo_room(runner: Runner, jobs: int) -> float:
+def whole_job_limit(runner: Runner, jobs: int) -> float:
     """The memory up to which a job runs as one task. With fewer jobs than threads, it pays to spread each."""
     workers = Workers.of(runner)
     share = _MOST_BYTES if workers.memory is None else (workers.memory - IDLE_BYTES) / workers.threads_each / 2

@@ -55,7 +55,7 @@ def limits(bench: Bench) -> Iterator[Row]:
         ("holes",): (outputs * NEIGHBORS, outputs),
         ("steps",): (outputs * NEIGHBORS * len(result.history), outputs * len(result.history)),
         ("lift", "write"): (outputs * NEIGHBORS, 2 * outputs),
-        ("fill", "mend"): (4 * filled * 200**2 // 13, 0),  # four factors with a band of 200; a pair is 13 sums
+        ("fill", "hole_rows"): (4 * filled * 200**2 // 13, 0),  # four factors with a band of 200; a pair is 13 sums
     }
     for names, (pairs, copied) in work.items():
         spent, least = sum(result.summary["seconds"].get(name, 0.0) for name in names), pairs * pair + copied * copy

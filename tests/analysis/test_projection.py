@@ -63,13 +63,13 @@ def test_batches_reopening_and_a_cluster_change_nothing(globe, globe_result, glo
 
 
 def test_no_task_holds_the_whole_result(globe, globe_result, monkeypatch):
-    sizes, piece = [], projecting.Piece
+    sizes, piece = [], projecting.LocalManifold
 
     def watched(points, *others):
         sizes.append(len(points))
         return piece(points, *others)
 
-    monkeypatch.setattr(projecting, "Piece", watched)
+    monkeypatch.setattr(projecting, "LocalManifold", watched)
     globe_result.project(globe.points[:500])
     assert len(sizes) == globe_result.estimates["chunks"]
     assert max(sizes) < len(globe_result) / 2

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist, pdist
 
 from rmlop_dask import datasets
 from rmlop_dask.method.geometry.laplacian import laplacian
-from rmlop_dask.method.geometry.least_squares import NO_ROWS, Rows, both_ways, minimise, plus_differences
+from rmlop_dask.method.geometry.least_squares import NO_ROWS, SparseRows, both_ways, minimise, plus_differences
 from rmlop_dask.method.steps.forces import BORDER_STIFFNESS, REPAIR_STIFFNESS, Field, gradient
 
 COUNT, REACH = 24, 1.5
@@ -19,7 +19,7 @@ def along(frames, vectors):
 
 def rows_of(matrix):
     matrix = sparse.csr_array(matrix)
-    return Rows(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(int))
+    return SparseRows(matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(int))
 
 
 def laplacian_matrix(points, rows, dimension, spacing):
@@ -41,7 +41,7 @@ def idle(request):
         anchors=points + rng.normal(0, 0.3, points.shape),
         frames=np.ascontiguousarray(np.linalg.qr(rng.normal(size=(COUNT, sketch, dimension)))[0].mT, np.float32),
         outward=outward / np.linalg.norm(outward, axis=1, keepdims=True),
-        leeway=np.full(COUNT, np.inf),
+        border_distance=np.full(COUNT, np.inf),
         support=np.zeros(COUNT, np.float32),
         tau=np.zeros(COUNT, np.float32),
         neighbors=np.full((COUNT, 1), -1, np.int32),
@@ -53,12 +53,12 @@ def idle(request):
 def test_attraction_is_the_gradient_of_its_energy(idle):
     points, field, rng = idle
     support, tau = rng.random((2, COUNT), np.float32)
-    field = field._replace(support=support, tau=tau, leeway=rng.normal(0, 0.2, COUNT))
+    field = field._replace(support=support, tau=tau, border_distance=rng.normal(0, 0.2, COUNT))
 
     def energy(points):
         offsets = points - field.anchors
         heights2 = ((offsets - along(field.frames, offsets)) ** 2).sum(1)
-        oversteps = np.maximum((offsets * field.outward).sum(1) - field.leeway, 0)
+        oversteps = np.maximum((offsets * field.outward).sum(1) - field.border_distance, 0)
         assert 0 < np.count_nonzero(oversteps) < COUNT
         return (1 - tau) @ (support * heights2 + BORDER_STIFFNESS * oversteps**2) / 2
 
@@ -103,9 +103,9 @@ def test_the_repair_operator_is_exact_on_quadratic_functions(dimension):
 def dense_terms(state, dimension, spacing):
     """The three terms of Eq. 18 over all of Q at once, with no chunks, halos or neighbour lists."""
     points, reach = state.points, state.calls[0].reach
-    anchors, frames, outward, leeway, support, tau = map(state.held, Field._fields[:6])
+    anchors, frames, outward, border_distance, support, tau = map(state.held, Field._fields[:6])
     offsets = points - anchors
-    oversteps = np.maximum((offsets * outward).sum(1) - leeway, 0)
+    oversteps = np.maximum((offsets * outward).sum(1) - border_distance, 0)
     attraction = support[:, None] * (offsets - along(frames, offsets)) + BORDER_STIFFNESS * oversteps[:, None] * outward
     strengths = np.maximum(reach / (cdist(points, points) + np.diag(np.full(len(points), np.inf))) - 1, 0)
     repulsion = strengths @ points - strengths.sum(1)[:, None] * points

@@ -8,7 +8,7 @@ import pytest
 
 from rmlop_dask.method.compiled.simd import add_mix, dots
 from rmlop_dask.method.geometry.identity import INVALID, row_keys
-from rmlop_dask.method.geometry.tree import build, points_at, prune, query, room
+from rmlop_dask.method.geometry.tree import build, points_at, prune, query, search_buffer
 
 
 @numba.njit
@@ -53,6 +53,6 @@ def test_a_pruned_tree_searches_its_axes_and_carries_the_rest(dimension):
     tree, order = build(rows, dimension)
     kept = np.flatnonzero(rng.random(700) < 0.6)
     tree, rows = prune(tree, kept), rows[order[kept]]
-    found = query(tree, places, 1, np.inf, room(1))[0][:, 0]
+    found = query(tree, places, 1, np.inf, search_buffer(1))[0][:, 0]
     nearest = np.linalg.norm(rows[:, :dimension] - places[:, None], axis=2).argmin(1)
     assert np.array_equal(np.hstack([points_at(tree, found), tree.rest[:, found].T]), rows[nearest])

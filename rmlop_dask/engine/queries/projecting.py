@@ -15,7 +15,7 @@ from rmlop_dask.io.common.table import Source, Table
 from rmlop_dask.method.geometry.neighbors import closest, neighbors
 from rmlop_dask.method.geometry.partition import bounds, box_distances
 from rmlop_dask.method.geometry.sketch import Sketch
-from rmlop_dask.method.placing.projection import REACH, Piece, complete
+from rmlop_dask.method.placing.projection import REACH, LocalManifold, complete
 
 from .probing import table_of
 
@@ -47,7 +47,7 @@ class _Chunk:
     dimension: int
     spacing: float
 
-    def piece(self) -> tuple[Piece, int]:
+    def piece(self) -> tuple[LocalManifold, int]:
         """The manifold over the chunk and its halo, whose first points are the chunk's own; and their count."""
         parts, reach = [self.own.read()], REACH * self.spacing
         own = self.sketch.project(parts[0])
@@ -57,7 +57,7 @@ class _Chunk:
             parts.append(
                 points[near[neighbors(own, places[near], 1, reach)[0][:, 0] >= 0]] if len(near) else points[:0]
             )
-        return Piece(np.concatenate(parts), self.sketch, self.dimension, self.spacing), len(own)
+        return LocalManifold(np.concatenate(parts), self.sketch, self.dimension, self.spacing), len(own)
 
 
 class _Index(NamedTuple):

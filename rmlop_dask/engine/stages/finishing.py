@@ -1,4 +1,4 @@
-"""From the final Q in the sketch to the output: lift each chunk, mend each hole, and write each block."""
+"""From the final Q in the sketch to the output: lift each chunk, solve each hole's rows, and write each block."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -8,19 +8,19 @@ import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.common.table import Kind, Schema
-from rmlop_dask.io.outputs.store import Columns
+from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.scratch import Record, Scratch
 from rmlop_dask.method.geometry.sketch import Sketch
 from rmlop_dask.method.geometry.tree import points_at
-from rmlop_dask.method.holes.balls import Ball, depths, hole_weights
-from rmlop_dask.method.holes.hole_rows import mend, shore_weights
+from rmlop_dask.method.holes.balls import HoleBall, depths, hole_weights
+from rmlop_dask.method.holes.hole_rows import shore_weights, solve_hole_rows
 from rmlop_dask.method.placing.attributes import blend
 from rmlop_dask.method.placing.lift import lift, nearness_weights
-from rmlop_dask.method.steps.renewal import Layout, border_variance, settle
+from rmlop_dask.method.steps.renewal import OutputLengths, border_variance, settle
 
 from .fitting import load_surface
 from .shuffle import join
-from .starting import Fill, chunks_round, collect, surroundings
+from .starting import HolePoints, chunks_round, collect, surroundings
 from .stepping import Neighborhood, Points, load_seeds
 from .survey import attributes_of
 
@@ -28,40 +28,42 @@ _BLOCK_VALUES = 1 << 19
 
 
 class Slice(NamedTuple):
-    """Rows of a chunk that go to one block of the output, and the mends that replace some of them."""
+    """Rows of a chunk that go to one block of the output, and the holes' records that replace some of them."""
 
     chunk: int
     start: int
     stop: int
-    mends: list[str]
+    hole_records: list[str]
 
 
 def finish(
     runner: Runner,
     scratch: Scratch,
     points: Points,
-    fills: Sequence[Fill],
-    layout: Layout,
+    fills: Sequence[HolePoints],
+    lengths: OutputLengths,
     dimension: int,
     sketch: Sketch,
     schema: Schema,
-    columns: Columns,
+    columns: OutputArrays,
 ) -> dict[int, int]:
     """Write the output, chunk after chunk, and return how many points fill each hole."""
     kinds = {f"attribute_{i}": kind for i, kind in enumerate(schema.kinds.values())}
     held = [near for near in points.neighborhoods if points.counts[near.chunk]]
-    task = partial(_lift, scratch, layout, kinds, points.history[-1].number, points.renewal)
+    task = partial(_lift, scratch, lengths, kinds, points.history[-1].number, points.renewal)
     like = join(runner.map("lift", task, [(near,) for near in held]))
     for folder in ("surface", "carried", "field", "step", "fill"):
         scratch.drop(folder)
 
     fills = [fill for fill in fills if fill.counts]
-    items = [(f"mend/{i}", f.balls, chunks_round(points.boxes, f.balls, layout.spacing)) for i, f in enumerate(fills)]
-    mended = runner.map("mend", partial(_mend, scratch, layout.spacing, dimension, kinds), items)
-    mends: list[list[str]] = [[] for _ in points.counts]
-    for (name, _, _), (chunks, _) in zip(items, mended, strict=True):
+    items = [
+        (f"hole_rows/{i}", f.balls, chunks_round(points.boxes, f.balls, lengths.spacing)) for i, f in enumerate(fills)
+    ]
+    solved = runner.map("hole_rows", partial(_solve_hole, scratch, lengths.spacing, dimension, kinds), items)
+    hole_records: list[list[str]] = [[] for _ in points.counts]
+    for (name, _, _), (chunks, _) in zip(items, solved, strict=True):
         for chunk in chunks:
-            mends[chunk].append(name)
+            hole_records[chunk].append(name)
 
     edges = np.cumsum([0, *points.counts]).tolist()
     block = min(max(_BLOCK_VALUES // len(schema.columns), 256), edges[-1])
@@ -71,23 +73,23 @@ def finish(
         first, last = edges[chunk : chunk + 2]
         for number in range(first // block, (last - 1) // block + 1):
             start, stop = max(number * block, first), min((number + 1) * block, last)
-            blocks[number].append(Slice(chunk, start - first, stop - first, mends[chunk]))
+            blocks[number].append(Slice(chunk, start - first, stop - first, hole_records[chunk]))
     write = partial(_write, scratch, sketch, schema.dtype, columns)
     runner.map("write", write, [(number * block, slices) for number, slices in enumerate(blocks)])
-    return {hole: count for _, counts in mended for hole, count in counts.items()}
+    return {hole: count for _, counts in solved for hole, count in counts.items()}
 
 
 def _lift(
-    scratch: Scratch, layout: Layout, kinds: Mapping[str, Kind], step: int, renewal: int, near: Neighborhood
+    scratch: Scratch, lengths: OutputLengths, kinds: Mapping[str, Kind], step: int, renewal: int, near: Neighborhood
 ) -> Record:
     """Write `lifted/c`, and return it without its rows."""
     carried = scratch.get(f"carried/{near.chunk}")
     surface = load_surface(scratch, near.chunk, carried["rest"])
     points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
-    points, support, by_fill = settle(points, field["exposed"], surface, seeds, layout)
+    points, support, by_fill = settle(points, field["exposed"], surface, seeds, lengths)
     rows, variance = lift(surface, points, field["frames"], support > 0)
-    variance += border_variance(points, field["leeway"], by_fill, surface, layout) * (support == 1)
+    variance += border_variance(points, field["border_distance"], by_fill, surface, lengths) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):
@@ -101,13 +103,13 @@ def _lift(
     return {name: values[:0].copy() for name, values in record.items()}
 
 
-def _mend(
+def _solve_hole(
     scratch: Scratch,
     spacing: float,
     dimension: int,
     kinds: Mapping[str, Kind],
     name: str,
-    balls: list[Ball],
+    balls: list[HoleBall],
     chunks: list[int],
 ) -> tuple[list[int], dict[int, int]]:
     """Write the final rows of some holes' points. Return the chunks that they are in, and each hole's count."""
@@ -117,7 +119,9 @@ def _mend(
     if not len(ours) or not len(backed):
         return [], {}
     arrays = (record[key] for key in ("points", "rows", "support", "variance"))
-    rows, variance = mend(*arrays, dimension=dimension, spacing=spacing, flat=all(ball.flat for ball in balls))
+    rows, variance = solve_hole_rows(
+        *arrays, dimension=dimension, spacing=spacing, flat=all(ball.flat for ball in balls)
+    )
     new = {"chunk": record["chunk"][ours], "row": record["row"][ours], "rows": rows[ours], "variance": variance[ours]}
     if kinds:
         shore, index, weights = shore_weights(record["points"], backed, ours, dimension, spacing)
@@ -127,11 +131,13 @@ def _mend(
     return np.unique(new["chunk"]).tolist(), dict(zip(holes.tolist(), counts.tolist(), strict=True))
 
 
-def _write(scratch: Scratch, sketch: Sketch, dtype: str, columns: Columns, start: int, slices: list[Slice]) -> None:
+def _write(
+    scratch: Scratch, sketch: Sketch, dtype: str, columns: OutputArrays, start: int, slices: list[Slice]
+) -> None:
     parts = []
-    for chunk, first, last, mends in slices:
+    for chunk, first, last, hole_records in slices:
         part = {name: values[first:last].copy() for name, values in scratch.get(f"lifted/{chunk}").items()}
-        for new in map(scratch.get, mends):
+        for new in map(scratch.get, hole_records):
             here = (new["chunk"] == chunk) & (first <= new["row"]) & (new["row"] < last)
             for name in new.keys() & part.keys():
                 part[name] = part[name].astype(np.result_type(part[name], new[name]), copy=False)

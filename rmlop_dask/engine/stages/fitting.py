@@ -35,7 +35,7 @@ _PROBED_CHUNKS = 16
 _STRIDES = (4, 16, 64)
 
 
-class Sheet(NamedTuple):
+class SurfaceStats(NamedTuple):
     """What the coordinator knows of a chunk's surface."""
 
     rows: int  # its own rows that are not outliers
@@ -82,18 +82,18 @@ def fit_surfaces(
     scales: Scales,
     n_points: int,
     search: Search,
-) -> list[Sheet]:
+) -> list[SurfaceStats]:
     """Write `surface/c`, in the sketch, and `carried/c`, the rest of each row and its attributes."""
     boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
     total //= scales.stride
     cells = halo_size(scales.dimension, total / n_points) * scales.stride
     task = partial(_fit, scratch, sketch.size, scales, total, cells, search)
-    sheets = runner.map("surface", task, [(chunk, candidates(boxes, chunk)) for chunk in range(len(chunks))])
+    surfaces = runner.map("surface", task, [(chunk, candidates(boxes, chunk)) for chunk in range(len(chunks))])
     scratch.drop("rows")
     scratch.drop("cells")
-    if not sum(sheet.rows for sheet in sheets):
+    if not sum(surface.rows for surface in surfaces):
         raise InputError("the points show no shape: every row is an outlier, or all lie within the noise of one place")
-    return sheets
+    return surfaces
 
 
 def load_surface(scratch: Scratch, chunk: int, rest: np.ndarray | None = None) -> Surface:
@@ -145,7 +145,7 @@ def _fit(
     search: Search,
     chunk: int,
     others: list[tuple[int, float]],
-) -> Sheet:
+) -> SurfaceStats:
     record, own = rows_with_halo(scratch, chunk, others, cells, search, scales.stride)
     halo = len(record["rows"]) - own
     surface, source = denoise_rows(record.pop("rows"), sketch, scales, total)  # popped, so that it is freed early
@@ -154,4 +154,4 @@ def _fit(
     scratch.put(f"surface/{chunk}", arrays)
     scratch.put(f"carried/{chunk}", {"rest": tree.rest, **take(attributes_of(record), source)})
     volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
-    return Sheet(int(is_own.sum()), own - int(is_own.sum()), halo, volume)
+    return SurfaceStats(int(is_own.sum()), own - int(is_own.sum()), halo, volume)

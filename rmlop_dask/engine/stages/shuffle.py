@@ -11,7 +11,7 @@ from rmlop_dask.errors import InputError
 from rmlop_dask.io.scratch.scratch import Record, Scratch
 from rmlop_dask.method.geometry.identity import distinct, row_keys
 from rmlop_dask.method.geometry.partition import CELL, cells_of, route
-from rmlop_dask.method.geometry.tree import build, query, room
+from rmlop_dask.method.geometry.tree import build, query, search_buffer
 
 from .survey import Block, Census, Design, attributes_of, digest, read_block
 
@@ -19,7 +19,7 @@ _FAN_OUT = 24
 _BATCH_BYTES = 32 << 20
 
 
-class Piece(NamedTuple):
+class RoutedRows(NamedTuple):
     """A record of rows, all bound for the chunks from `first` to before `last`."""
 
     name: str
@@ -52,7 +52,7 @@ def shuffle(
     scratch.drop("input")
     level = 0
     while True:
-        groups: dict[tuple[int, int], list[Piece]] = {}
+        groups: dict[tuple[int, int], list[RoutedRows]] = {}
         for piece in (piece for pieces in written for piece in pieces):
             groups.setdefault((piece.first, piece.last), []).append(piece)
         ordered = [groups[span] for span in sorted(groups)]
@@ -79,8 +79,8 @@ def take(record: Record, rows: np.ndarray) -> Record:
     return {name: values.take(rows, axis=0) for name, values in record.items()}
 
 
-def _batches(pieces: list[Piece]) -> list[list[Piece]]:
-    batches: list[list[Piece]] = []
+def _batches(pieces: list[RoutedRows]) -> list[list[RoutedRows]]:
+    batches: list[list[RoutedRows]] = []
     size = _BATCH_BYTES
     for piece in pieces:
         if size + piece.size > _BATCH_BYTES:
@@ -93,7 +93,7 @@ def _batches(pieces: list[Piece]) -> list[list[Piece]]:
 
 def _scatter(
     scratch: Scratch, design: Design, seed: int, number: int, block: Block | None, surveyed: int
-) -> list[Piece]:
+) -> list[RoutedRows]:
     record = read_block(scratch, number, block)
     if digest(record) != surveyed:
         raise InputError("the input changed while it was being read: run again when nothing writes to it")
@@ -106,27 +106,29 @@ def _scatter(
     return _split(scratch, "pieces/0", number, record, 0, len(design.partition.cuts))
 
 
-def _split_again(scratch: Scratch, level: int, number: int, pieces: list[Piece]) -> list[Piece]:
+def _split_again(scratch: Scratch, level: int, number: int, pieces: list[RoutedRows]) -> list[RoutedRows]:
     record = join([scratch.get(piece.name) for piece in pieces])
     return _split(scratch, f"pieces/{level}", number, record, pieces[0].first, pieces[0].last)
 
 
-def _split(scratch: Scratch, folder: str, number: int, record: Record, first: int, last: int) -> list[Piece]:
+def _split(scratch: Scratch, folder: str, number: int, record: Record, first: int, last: int) -> list[RoutedRows]:
     """Write the rows in up to `_FAN_OUT` pieces, keeping their order within each."""
     step = -(-(last - first) // _FAN_OUT)
     group = ((record["chunk"] - first) // step).astype(np.uint8)
     parts = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
-    pieces: list[Piece] = []
+    pieces: list[RoutedRows] = []
     for start, rows in zip(range(first, last, step), parts, strict=False):
         if len(rows):
             part = take(record, rows)
             size = sum(values.nbytes for values in part.values())
-            pieces.append(Piece(f"{folder}/{number * _FAN_OUT + len(pieces)}", start, min(start + step, last), size))
+            pieces.append(
+                RoutedRows(f"{folder}/{number * _FAN_OUT + len(pieces)}", start, min(start + step, last), size)
+            )
             scratch.put(pieces[-1].name, part)
     return pieces
 
 
-def _gather(scratch: Scratch, sketch: int, centers: np.ndarray, number: int, pieces: list[Piece]) -> Chunk:
+def _gather(scratch: Scratch, sketch: int, centers: np.ndarray, number: int, pieces: list[RoutedRows]) -> Chunk:
     record = join([scratch.get(piece.name) for piece in pieces])
     unique = distinct(record["keys"])
     tree, order = build(record["rows"][:, :sketch].take(unique, axis=0), leaf=CELL, small=CELL)
@@ -134,4 +136,4 @@ def _gather(scratch: Scratch, sketch: int, centers: np.ndarray, number: int, pie
     cells = cells_of(tree)
     scratch.put(f"cells/{number}", cells._asdict())
     box = np.array([tree.low[:, 0], tree.high[:, 0]])
-    return Chunk(len(unique), len(cells.sizes), box, query(tree, centers, 1, np.inf, room(1))[1][:, 0])
+    return Chunk(len(unique), len(cells.sizes), box, query(tree, centers, 1, np.inf, search_buffer(1))[1][:, 0])

@@ -11,23 +11,23 @@ from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.scratch.scratch import Record, Scratch
 from rmlop_dask.method.geometry.neighbors import closest, neighbors
 from rmlop_dask.method.geometry.partition import bounds
-from rmlop_dask.method.holes.balls import Ball
+from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.holes.detect import LARGEST_SHARE, Gap, find_gaps, is_real, is_small, survey_radii
 from rmlop_dask.method.holes.fill import MOST_FILL, fill_hole, ring_width
 from rmlop_dask.method.holes.rims import Rim, components, find_rim
-from rmlop_dask.method.placing.sampling import follow, harvest, packing, sample, stitch
+from rmlop_dask.method.placing.sampling import follow, packing, sample, sample_yield, stitch
 from rmlop_dask.method.surface.scales import Scales, ball_volume
 
-from .fitting import Sheet, load_surface
+from .fitting import SurfaceStats, load_surface
 from .halos import adjacent, in_balls, near_box, within
 from .shuffle import join, take
 
-_AIM, _MOST = 1.045, 1.11  # a draft has a few points too many, which are dropped evenly
+_AIM, _MOST = 1.045, 1.11  # a disk sample has a few points too many, which are dropped evenly
 _ROUNDS = 14
 _SEAM = 2.5  # in disk radii
 
 
-class Draft(NamedTuple):
+class DiskSample(NamedTuple):
     """A Poisson-disk sample, in the records `name/c`."""
 
     name: str
@@ -42,11 +42,11 @@ class Draft(NamedTuple):
         return self.radius / packing(self.dimension)
 
 
-class Fill(NamedTuple):
+class HolePoints(NamedTuple):
     """The new points of some overlapping holes, in the record `name`."""
 
     name: str
-    balls: list[Ball]
+    balls: list[HoleBall]
     statuses: list[str]
     counts: dict[int, int]  # by the chunk that takes them
 
@@ -61,8 +61,8 @@ class Auto(NamedTuple):
 class Start(NamedTuple):
     """The starting Q, with the gaps that were found: first those that became holes, then those left open."""
 
-    draft: Draft
-    fills: list[Fill]
+    disks: DiskSample
+    fills: list[HolePoints]
     found: list[Gap]
     left: list[Gap]
     even: bool = True
@@ -71,45 +71,47 @@ class Start(NamedTuple):
 def start(
     runner: Runner,
     scratch: Scratch,
-    sheets: Sequence[Sheet],
+    surfaces: Sequence[SurfaceStats],
     scales: Scales,
     n_points: int,
-    holes: list[Ball] | Auto,
+    holes: list[HoleBall] | Auto,
     seed: int,
 ) -> Start:
-    """A draft and fills that together have `n_points` or slightly more."""
-    dimension, volumes, rows = scales.dimension, [s.volume for s in sheets], sum(s.rows for s in sheets)
+    """A disk sample and fills that together have `n_points` or slightly more."""
+    dimension, volumes, rows = scales.dimension, [s.volume for s in surfaces], sum(s.rows for s in surfaces)
     balls = [] if isinstance(holes, Auto) else holes
     found: list[Gap] = []
     left: list[Gap] = []
     missing = min(sum(0.7 * ball_volume(dimension) * ball.radius**dimension for ball in balls), 0.1 * sum(volumes))
-    aim = _AIM * n_points / harvest(dimension, n_points / rows)
+    aim = _AIM * n_points / sample_yield(dimension, n_points / rows)
     radius = first = packing(dimension) * ((sum(volumes) + missing) / aim) ** (1 / dimension)
     filled = missing / sum(volumes)
     tried: list[tuple[float, int]] = []
     for attempt in range(_ROUNDS if scales.manifold else 0):
-        draft = make_draft(runner, scratch, f"draft/{attempt}", len(volumes), scales, radius, seed)
-        backed, slack = int(draft.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
+        disks = sample_disks(runner, scratch, f"disks/{attempt}", len(volumes), scales, radius, seed)
+        backed, slack = int(disks.counts.sum()), 1 + 0.02 * attempt**2 * (attempt > 1)
         if 0.96 * n_points <= backed * (1 + filled) <= 1.03 * slack * _MOST * n_points + 2:
             if isinstance(holes, Auto):
-                found, left = detect(runner, scratch, draft, scales, rows, holes.largest)
-                holes = balls = [Ball(i, gap.center, gap.radius, holes.flat, gap.shore) for i, gap in enumerate(found)]
-            fills = _fill(runner, scratch, draft, balls, seed)
+                found, left = detect(runner, scratch, disks, scales, rows, holes.largest)
+                holes = balls = [
+                    HoleBall(i, gap.center, gap.radius, holes.flat, gap.shore) for i, gap in enumerate(found)
+                ]
+            fills = _fill(runner, scratch, disks, balls, seed)
             total = backed + sum(sum(fill.counts.values()) for fill in fills)
             if n_points <= total <= slack * _MOST * n_points + 2:
-                return Start(draft, fills, found, left)
+                return Start(disks, fills, found, left)
             filled = total / backed - 1
-        scratch.drop(draft.name)
+        scratch.drop(disks.name)
         scratch.drop("fill")
         wanted = (_AIM + 0.01 * attempt) * n_points + 0.5
         tried.append((radius, backed))
         radius *= float(np.clip(backed * (1 + filled) / wanted, 0.01, 100)) ** (1 / _growth(tried, dimension))
     # The data show no manifold, or none with room for an even sample of this size.
-    draft = make_draft(runner, scratch, "draft/rows", len(sheets), scales, first, seed, n_points / rows)
-    return Start(draft, [Fill("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
+    disks = sample_disks(runner, scratch, "disks/rows", len(surfaces), scales, first, seed, n_points / rows)
+    return Start(disks, [HolePoints("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
 
 
-def make_draft(
+def sample_disks(
     runner: Runner,
     scratch: Scratch,
     name: str,
@@ -118,7 +120,7 @@ def make_draft(
     radius: float,
     seed: int,
     copies: float = 0,
-) -> Draft:
+) -> DiskSample:
     """Sample every chunk's surface evenly, or else with so many `copies` of each row."""
     joined = chunks > 1 and scales.dimension in (2, 3) and not copies
     first = f"{name}/apart" if joined else name
@@ -128,23 +130,23 @@ def make_draft(
         items = list(enumerate(adjacent(np.array(boxes), _SEAM * radius)))
         counts, boxes = zip(*runner.map("sample", partial(_stitch, scratch, name, radius), items), strict=True)
         scratch.drop(first)
-    return Draft(name, radius, scales.dimension, np.array(counts), np.array(boxes))
+    return DiskSample(name, radius, scales.dimension, np.array(counts), np.array(boxes))
 
 
 def detect(
-    runner: Runner, scratch: Scratch, draft: Draft, scales: Scales, rows: int, largest: float | None
+    runner: Runner, scratch: Scratch, disks: DiskSample, scales: Scales, rows: int, largest: float | None
 ) -> tuple[list[Gap], list[Gap]]:
-    """The real gaps of a draft of `rows`: those to fill, and those too large beside their part, or above `largest`."""
-    reach, chunks = 3.5 * draft.radius, len(draft.counts)
-    task = partial(_rim, scratch, draft.name, draft.radius, reach)
-    runner.map("holes", task, list(enumerate(adjacent(draft.boxes, reach))))
-    gaps = runner.call("holes", _gaps, scratch, draft.name, chunks, draft.radius, draft.dimension)
-    most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * draft.counts.sum(), MOST_FILL) if largest is None else MOST_FILL
+    """The real gaps in a sample of `rows`: those to fill, and those too large beside their part, or above `largest`."""
+    reach, chunks = 3.5 * disks.radius, len(disks.counts)
+    task = partial(_rim, scratch, disks.name, disks.radius, reach)
+    runner.map("holes", task, list(enumerate(adjacent(disks.boxes, reach))))
+    gaps = runner.call("holes", _gaps, scratch, disks.name, chunks, disks.radius, disks.dimension)
+    most = min(LARGEST_SHARE / (1 - LARGEST_SHARE) * disks.counts.sum(), MOST_FILL) if largest is None else MOST_FILL
     asked = [i for i, gap in enumerate(gaps) if gap.missing <= most]
     items = [
-        (g, within(draft.boxes, g.center[None], survey_radii(g, draft.dimension)[-1])) for g in (gaps[i] for i in asked)
+        (g, within(disks.boxes, g.center[None], survey_radii(g, disks.dimension)[-1])) for g in (gaps[i] for i in asked)
     ]
-    judge = partial(_judge, scratch, draft.name, draft.radius, scales, rows, largest)
+    judge = partial(_judge, scratch, disks.name, disks.radius, scales, rows, largest)
     verdicts = dict(zip(asked, runner.map("holes", judge, items), strict=True))
     found: list[Gap] = []
     left: list[Gap] = []
@@ -155,12 +157,12 @@ def detect(
     return found, left
 
 
-def surroundings(balls: Sequence[Ball], spacing: float) -> list[tuple[np.ndarray, float]]:
+def surroundings(balls: Sequence[HoleBall], spacing: float) -> list[tuple[np.ndarray, float]]:
     """The balls, widened by the ring that their fill rests on."""
     return [(ball.center, ball.radius + ring_width(ball, spacing)) for ball in balls]
 
 
-def chunks_round(boxes: np.ndarray, balls: Sequence[Ball], spacing: float) -> list[int]:
+def chunks_round(boxes: np.ndarray, balls: Sequence[HoleBall], spacing: float) -> list[int]:
     """The chunks that may have points in the balls or their ring."""
     return sorted({c for center, radius in surroundings(balls, spacing) for c in within(boxes, center[None], radius)})
 
@@ -183,30 +185,30 @@ def collect(
 
 
 def _growth(tried: list[tuple[float, int]], dimension: int) -> float:
-    """The power of 1 / radius that a draft's count grows by. It is under the dimension where much is border."""
+    """The power of 1 / radius that a disk sample's count grows by. It is under the dimension where much is border."""
     radii, counts = np.log(np.maximum(tried[-2:], 1e-300)).T
     if abs(change := radii[0] - radii[-1]) * dimension < 0.2:  # chance would decide the slope
         return _growth(tried[:-1], dimension) if len(tried) > 2 else dimension
     return float(np.clip((counts[-1] - counts[0]) / change, 0.5 * dimension, dimension))
 
 
-def _fill(runner: Runner, scratch: Scratch, draft: Draft, balls: list[Ball], seed: int) -> list[Fill]:
-    groups = _overlapping(balls, draft.spacing)
+def _fill(runner: Runner, scratch: Scratch, disks: DiskSample, balls: list[HoleBall], seed: int) -> list[HolePoints]:
+    groups = _overlapping(balls, disks.spacing)
     items = [
-        (f"fill/{draft.name}/{i}", group, chunks_round(draft.boxes, group, draft.spacing))
+        (f"fill/{disks.name}/{i}", group, chunks_round(disks.boxes, group, disks.spacing))
         for i, group in enumerate(groups)
     ]
-    return runner.map("fill", partial(_fill_group, scratch, draft.name, draft.radius, draft.spacing, seed), items)
+    return runner.map("fill", partial(_fill_group, scratch, disks.name, disks.radius, disks.spacing, seed), items)
 
 
-def _overlapping(balls: list[Ball], spacing: float) -> list[list[Ball]]:
+def _overlapping(balls: list[HoleBall], spacing: float) -> list[list[HoleBall]]:
     """The balls in groups that touch, and so are filled as one."""
     if not balls:
         return []
     centers, radii = np.array([ball.center for ball in balls]), np.array([ball.radius for ball in balls])
     index, distances = neighbors(centers, centers, min(len(balls), 32))
     first, column = np.nonzero(distances < radii[:, None] + radii[index] + 3 * spacing)
-    groups: dict[int, list[Ball]] = {}
+    groups: dict[int, list[HoleBall]] = {}
     for label, ball in zip(components(first, index[first, column], len(balls)), balls, strict=True):
         groups.setdefault(label, []).append(ball)
     return list(groups.values())
@@ -276,19 +278,19 @@ def _judge(
 
 def _fill_group(
     scratch: Scratch,
-    draft: str,
+    disks: str,
     radius: float,
     spacing: float,
     seed: int,
     name: str,
-    balls: list[Ball],
+    balls: list[HoleBall],
     chunks: list[int],
-) -> Fill:
-    known = collect(scratch, draft, chunks, surroundings(balls, spacing)) if chunks else None
+) -> HolePoints:
+    known = collect(scratch, disks, chunks, surroundings(balls, spacing)) if chunks else None
     if known is None or not len(known["points"]):
-        return Fill(name, balls, ["cannot be closed"] * len(balls), {})
+        return HolePoints(name, balls, ["cannot be closed"] * len(balls), {})
     points, statuses = fill_hole(known["points"], known["frames"], balls, radius, seed)
     # A new point joins the chunk that holds the data nearest to it.
     owners = known["chunk"][closest(known["points"], points)[0]]
     scratch.put(name, {"points": points, "chunk": owners})
-    return Fill(name, balls, statuses, dict(sorted(Counter(owners.tolist()).items())))
+    return HolePoints(name, balls, statuses, dict(sorted(Counter(owners.tolist()).items())))

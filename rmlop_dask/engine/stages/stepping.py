@@ -9,13 +9,13 @@ import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.scratch.scratch import Record, Scratch
-from rmlop_dask.method.geometry.least_squares import Rows
+from rmlop_dask.method.geometry.least_squares import SparseRows
 from rmlop_dask.method.geometry.neighbors import Search
 from rmlop_dask.method.geometry.partition import bounds
-from rmlop_dask.method.holes.balls import Ball
+from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.placing.sampling import evenly
 from rmlop_dask.method.steps.forces import Field, gradient
-from rmlop_dask.method.steps.renewal import HALO, Layout, renew
+from rmlop_dask.method.steps.renewal import HALO, OutputLengths, renew
 from rmlop_dask.method.steps.step import (
     ANNEALING_STEPS,
     FIRST_LENGTH,
@@ -30,7 +30,7 @@ from rmlop_dask.params import Settings
 
 from .fitting import load_surface
 from .halos import adjacent, near_box
-from .starting import Fill, Start, chunks_round
+from .starting import HolePoints, Start, chunks_round
 
 # Fields are renewed after this much movement, in spacings, or so many steps. Above three dimensions a field is read
 # from far more points, and so both costs more and lasts longer.
@@ -62,7 +62,7 @@ class Neighborhood(NamedTuple):
     chunk: int
     others: list[int]
     fills: list[str]
-    balls: list[Ball]
+    balls: list[HoleBall]
 
 
 class Points(NamedTuple):
@@ -80,29 +80,29 @@ class Points(NamedTuple):
         return max(step.number for step in self.history if step.renewed)
 
 
-def assemble(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> Points:
-    """Write `step/start/c`: each chunk's draft and share of the fills, thinned to exactly `n_points` in all."""
-    draft, fills = begun.draft, [fill for fill in begun.fills if fill.counts]
-    available = draft.counts.copy()
+def write_start_points(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> Points:
+    """Write `step/start/c`: each chunk's disk sample and share of the fills, thinned to exactly `n_points` in all."""
+    disks, fills = begun.disks, [fill for fill in begun.fills if fill.counts]
+    available = disks.counts.copy()
     for chunk, count in (pair for fill in fills for pair in fill.counts.items()):
         available[chunk] += count
     total = int(available.sum())
     counts = np.diff([int(so_far) * n_points // total for so_far in np.cumsum(available)], prepend=0)
-    touching: list[list[Fill]] = [[] for _ in counts]
+    touching: list[list[HolePoints]] = [[] for _ in counts]
     for fill in fills:
-        for chunk in chunks_round(draft.boxes, fill.balls, draft.spacing):
+        for chunk in chunks_round(disks.boxes, fill.balls, disks.spacing):
             touching[chunk].append(fill)
     names = [[fill.name for fill in near] for near in touching]
     items = [(chunk, int(count), names[chunk]) for chunk, count in enumerate(counts)]
-    boxes = np.array(runner.map("sample", partial(_assemble, scratch, draft.name), items))
-    scratch.drop("draft")
-    beside = adjacent(boxes, (HALO + _DRIFT) * draft.spacing)
+    boxes = np.array(runner.map("sample", partial(_write_start, scratch, disks.name), items))
+    scratch.drop("disks")
+    beside = adjacent(boxes, (HALO + _DRIFT) * disks.spacing)
     balls = [
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]
         for near in touching
     ]
     return Points(
-        draft.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], []
+        disks.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], []
     )
 
 
@@ -110,20 +110,20 @@ def descend(
     runner: Runner,
     scratch: Scratch,
     points: Points,
-    layout: Layout,
+    lengths: OutputLengths,
     search: Search,
     settings: Settings,
     callback: Callable[[Step], object] | None,
 ) -> tuple[Points, str]:
     """Step until the force is small (Eq. 17), and say why the steps ended."""
-    unit = layout.spacing * math.sqrt(points.counts.sum())
+    unit = lengths.spacing * math.sqrt(points.counts.sum())
     items = [(near,) for near in points.neighborhoods if points.counts[near.chunk]]
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
         due = moved > _STALE_MOVE or number - renewal >= _STALE_STEPS * max(points.dimension / 3, 1)
         stale, renewal = renewal, number if due else renewal
-        pressed = layout._replace(reach=layout.reach * pressure(number, points.dimension))
+        pressed = lengths._replace(reach=lengths.reach * pressure(number, points.dimension))
         parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))
         scratch.drop(f"step/{number - 1}" if number else "step/start")
@@ -145,16 +145,22 @@ def load_seeds(scratch: Scratch, near: Neighborhood, sketch: int) -> np.ndarray:
     return np.concatenate([np.zeros((0, sketch)), *(scratch.get(name)["points"] for name in near.fills)])
 
 
-def _assemble(scratch: Scratch, draft: str, chunk: int, count: int, fills: Sequence[str]) -> np.ndarray:
+def _write_start(scratch: Scratch, disks: str, chunk: int, count: int, fills: Sequence[str]) -> np.ndarray:
     parts = [record["points"][record["chunk"] == chunk] for record in map(scratch.get, fills)]
-    points = np.concatenate([scratch.get(f"{draft}/{chunk}")["points"], *parts])
+    points = np.concatenate([scratch.get(f"{disks}/{chunk}")["points"], *parts])
     points = points.take(evenly(len(points), count), axis=0)
     scratch.put(f"step/start/{chunk}", {"points": points, "gradient": np.zeros_like(points)})
     return bounds(points)
 
 
 def _step(
-    scratch: Scratch, layout: Layout, search: Search, number: int, renewal: int, length: float, near: Neighborhood
+    scratch: Scratch,
+    lengths: OutputLengths,
+    search: Search,
+    number: int,
+    renewal: int,
+    length: float,
+    near: Neighborhood,
 ) -> Sums:
     """Move a chunk and its halo by the last gradient, and take the gradient there.
 
@@ -167,15 +173,15 @@ def _step(
         points, forces = (
             before[name] if rows is None else before[name].take(rows, axis=0) for name in ("points", "gradient")
         )
-        return advance(points, forces, length, LONGEST_MOVE * layout.spacing)
+        return advance(points, forces, length, LONGEST_MOVE * lengths.spacing)
 
     own = moved(near.chunk)
     if renewal == number:
-        _renew(scratch, layout, search, number, near, own, moved)
+        _renew(scratch, lengths, search, number, near, own, moved)
     record = scratch.get(f"field/{renewal}/{near.chunk}")
     halo = [moved(other, record[f"halo_{other}"]) for other in near.others if f"halo_{other}" in record]
     points = np.concatenate([own, *halo])
-    forces = gradient(points, _field(record), layout.reach)
+    forces = gradient(points, _field(record), lengths.reach)
     scratch.put(f"step/{number}/{near.chunk}", {"points": own, "gradient": forces})
     before = scratch.get(f"{last}/{near.chunk}")
     return sums(own, forces, before["points"], before["gradient"])
@@ -183,7 +189,7 @@ def _step(
 
 def _renew(
     scratch: Scratch,
-    layout: Layout,
+    lengths: OutputLengths,
     search: Search,
     number: int,
     near: Neighborhood,
@@ -191,7 +197,7 @@ def _renew(
     moved: Callable[[int], np.ndarray],
 ) -> None:
     """Write the chunk's field, and as its halo of Q the foreign points that the field reads."""
-    box, reach = bounds(own), max(HALO * layout.spacing, 1.5 * layout.reach)
+    box, reach = bounds(own), max(HALO * lengths.spacing, 1.5 * lengths.reach)
     offered, parts = {}, [own]
     for other in near.others:
         theirs = moved(other)
@@ -200,7 +206,7 @@ def _renew(
     points = np.concatenate(parts)
     del parts
     seeds = load_seeds(scratch, near, own.shape[1])
-    field, exposed = renew(points, len(own), load_surface(scratch, near.chunk), seeds, near.balls, layout, search)
+    field, exposed = renew(points, len(own), load_surface(scratch, near.chunk), seeds, near.balls, lengths, search)
 
     used = np.arange(len(points) + 1) < len(own)
     used[field.neighbors], used[field.laplacian.columns] = True, True
@@ -216,5 +222,5 @@ def _renew(
 
 
 def _field(record: Record) -> Field:
-    laplacian = Rows(*(record[name] for name in Rows._fields))
+    laplacian = SparseRows(*(record[name] for name in SparseRows._fields))
     return Field._make([*(record[name] for name in Field._fields[:7]), laplacian])

@@ -13,7 +13,7 @@ from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
 from rmlop_dask.io.scratch.work import Work
 
 from .places import check_apart, check_output, publish
-from .store import ZarrColumns, stored_summary
+from .store import ZarrArrays, stored_summary
 
 
 class Output:
@@ -51,11 +51,11 @@ class Output:
             force = self.force or bool(ours)
             check_output(self.place, self._inputs, force, lambda root: self.is_zarr and bool(stored_summary(root)))
 
-    def columns(self) -> ZarrColumns:
+    def columns(self) -> ZarrArrays:
         """The arrays of the result to be, in the working folder."""
-        return ZarrColumns(self.work.run / "result")
+        return ZarrArrays(self.work.run / "result")
 
-    def publish(self, columns: ZarrColumns, summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+    def publish(self, columns: ZarrArrays, summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
         """Make the filled `columns` the result."""
         columns.finish(summary, {name: np.asarray(values) for name, values in model.items()})
         self.check()

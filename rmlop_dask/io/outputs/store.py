@@ -20,7 +20,7 @@ METADATA = "zarr.json"
 _KEY = "rmlop"
 
 
-class Columns:
+class OutputArrays:
     """Arrays in memory, filled block by block, with one writer for each block."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Columns:
             self.arrays[name][start : start + len(values)] = values
 
 
-class ZarrColumns(Columns):
+class ZarrArrays(OutputArrays):
     """Arrays in a folder, which becomes a group, and so a result, only when `finish` is called."""
 
     def __init__(self, root: Folder) -> None:

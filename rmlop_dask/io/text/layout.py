@@ -22,7 +22,7 @@ Rows = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """The data begin at `line`, in rows of `width` cells. `columns` gives each one's position and type.
 
     `named` says that there was a header, and `count` is the number of rows that a line above them declares.
@@ -36,7 +36,7 @@ class Layout:
     count: int | None
 
 
-def find_layout(file: File, text: str) -> Layout:
+def find_layout(file: File, text: str) -> TextLayout:
     """The delimiter and decimal mark are those that find the most numbers. What is above the numbers is preamble."""
     last = "\n".join([line for line in text.splitlines() if re.search(r"\d", line)][-30:])
     dialect = max(_DIALECTS, key=lambda dialect: _score(dialect, last))
@@ -74,7 +74,7 @@ def find_layout(file: File, text: str) -> Layout:
         axis = names.plain(title) in ("x", "y", "z") or (file.suffix in SCANS and not header and len(columns) < 3)
         kind = "f8" if axis else _type(dialect, title, cells_of[position], numeric[position])
         columns[flat.unused(title or "index", columns)] = position, kind
-    return Layout(
+    return TextLayout(
         dialect, above[-1][0] + 1 if above else 1, width, columns, bool(header), counts[-1] if counts else None
     )
 

@@ -15,7 +15,7 @@ from rmlop_dask.io.common.reader import Block, Columns, Reader
 from rmlop_dask.io.common.table import Schema, Table
 
 from . import lines
-from .layout import SCANS, Layout, find_layout, is_comment, is_count, unguard
+from .layout import SCANS, TextLayout, find_layout, is_comment, is_count, unguard
 
 _HEAD_BYTES = 1 << 15
 _HEAD_LINES = 20
@@ -53,7 +53,7 @@ def open_text(file: File, key: str | None) -> Reader:
     return Reader(head, blocks, coordinates, named=layout.named, rows=rows, index=index)
 
 
-def _widened(layout: Layout, block: Columns) -> Layout:
+def _widened(layout: TextLayout, block: Columns) -> TextLayout:
     """A column is of integers only if it is so in every block."""
     columns = {
         name: (at, "f8" if block[name].dtype.kind == "f" else kind) for name, (at, kind) in layout.columns.items()
@@ -61,7 +61,7 @@ def _widened(layout: Layout, block: Columns) -> Layout:
     return replace(layout, columns=columns)
 
 
-def _read(file: File, span: lines.Span, layout: Layout) -> Columns:
+def _read(file: File, span: lines.Span, layout: TextLayout) -> Columns:
     text = lines.read_text(file, span)
     types = [(name, kind) for name, (_, kind) in layout.columns.items() if kind != "U"]
     if len(types) == layout.width and (columns := layout.dialect.parse_quickly(text, np.dtype(types))) is not None:
@@ -83,7 +83,7 @@ def _read(file: File, span: lines.Span, layout: Layout) -> Columns:
     return {name: _column(file, layout, name, rows) for name in layout.columns}
 
 
-def _column(file: File, layout: Layout, name: str, rows: list[tuple[int, list[str]]]) -> np.ndarray:
+def _column(file: File, layout: TextLayout, name: str, rows: list[tuple[int, list[str]]]) -> np.ndarray:
     position, kind = layout.columns[name]
     if kind == "U":
         return np.array([unguard(cells[position]) for _, cells in rows], dtype=str)

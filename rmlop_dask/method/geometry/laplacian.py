@@ -8,9 +8,9 @@ import numpy as np
 from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import add_mix, scale
 
-from .least_squares import Rows
+from .least_squares import SparseRows
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
-from .tree import Found, Tree, build, nearest, room
+from .tree import Found, Tree, build, nearest, search_buffer
 
 
 class Stencils(NamedTuple):
@@ -26,10 +26,10 @@ class Stencils(NamedTuple):
         """The weights of the Laplacian, times spacing²."""
         return self.second[:, ::2].sum(1)
 
-    def matrix(self, weights: np.ndarray) -> Rows:
+    def matrix(self, weights: np.ndarray) -> SparseRows:
         """`weights`, one for each neighbour, as an operator on all points."""
         rows, count = self.index.shape
-        return Rows(weights.ravel(), self.index.ravel(), np.arange(rows + 1) * count)
+        return SparseRows(weights.ravel(), self.index.ravel(), np.arange(rows + 1) * count)
 
     def apply(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         """That operator times `values`."""
@@ -48,11 +48,13 @@ def stencils(
     tree, order = build(points)
     count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
     patch, mixes = empty_patch(sketch, sketch, dimension, count), _derivatives(dimension)
-    index, *rest = _stencils(tree, points[rows], count, spacing, mixes, np.full(len(rows), surplus), patch, room(count))
+    index, *rest = _stencils(
+        tree, points[rows], count, spacing, mixes, np.full(len(rows), surplus), patch, search_buffer(count)
+    )
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
-def laplacian(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> tuple[Rows, np.ndarray]:
+def laplacian(points: np.ndarray, rows: np.ndarray, dimension: int, spacing: float) -> tuple[SparseRows, np.ndarray]:
     """The `rows` of the Laplace-Beltrami operator on `points`, times spacing², and their tangent frames.
 
     The paper's Gaussian weights do not reproduce linear functions, so their minimiser is uneven and flat.

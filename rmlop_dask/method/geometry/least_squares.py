@@ -14,7 +14,7 @@ from rmlop_dask.method.compiled.jit import kernel
 _LARGEST_BAND = 4e7  # entries of a banded factor
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A matrix in compressed rows, in which a column may occur twice."""
 
     weights: np.ndarray
@@ -22,10 +22,10 @@ class Rows(NamedTuple):
     starts: np.ndarray
 
 
-NO_ROWS = Rows(np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int64))
+NO_ROWS = SparseRows(np.zeros(0), np.zeros(0, np.int32), np.zeros(1, np.int64))
 
 
-def band_order(links: Rows) -> np.ndarray:
+def band_order(links: SparseRows) -> np.ndarray:
     """An order of the nodes of a symmetric graph in which linked ones are close."""
     from scipy import sparse
     from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -34,7 +34,9 @@ def band_order(links: Rows) -> np.ndarray:
     return reverse_cuthill_mckee(sparse.csr_array(tuple(links), (count, count)), symmetric_mode=True)
 
 
-def minimise(terms: Sequence[tuple[Rows, Rows]], values: np.ndarray, free: np.ndarray, pull: np.ndarray) -> np.ndarray:
+def minimise(
+    terms: Sequence[tuple[SparseRows, SparseRows]], values: np.ndarray, free: np.ndarray, pull: np.ndarray
+) -> np.ndarray:
     """The x, equal to `values` but in the `free` rows, that minimises Σ (Ax)ᵀBx + Σ pull · (x - values)².
 
     Each AᵀB must be symmetric, and blind to a constant. With `free` in `band_order` a banded factor is quick; where
@@ -65,7 +67,7 @@ def minimise(terms: Sequence[tuple[Rows, Rows]], values: np.ndarray, free: np.nd
 
 
 @kernel
-def slope(left: Rows, right: Rows, x: np.ndarray) -> np.ndarray:
+def slope(left: SparseRows, right: SparseRows, x: np.ndarray) -> np.ndarray:
     """leftᵀ right x."""
     total = np.zeros(x.shape)
     for row in range(len(left.starts) - 1):
@@ -79,7 +81,7 @@ def slope(left: Rows, right: Rows, x: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def both_ways(index: np.ndarray, weight: float) -> Rows:
+def both_ways(index: np.ndarray, weight: float) -> SparseRows:
     """The symmetric graph with a link from each row of `index` to each of its entries but -1, and one back."""
     starts = np.zeros(len(index) + 2, np.int64)
     for i in range(len(index)):
@@ -96,11 +98,11 @@ def both_ways(index: np.ndarray, weight: float) -> Rows:
                 starts[i + 1] += 1
                 columns[starts[j + 1]] = i
                 starts[j + 1] += 1
-    return Rows(np.full(len(columns), weight), columns, starts[:-1])
+    return SparseRows(np.full(len(columns), weight), columns, starts[:-1])
 
 
 @kernel
-def plus_differences(matrix: Rows, links: Rows, kept: float, factor: float, width: int) -> Rows:
+def plus_differences(matrix: SparseRows, links: SparseRows, kept: float, factor: float, width: int) -> SparseRows:
     """`kept` times each row of `matrix`, of `width` columns, plus `factor` times its differences from linked rows."""
     longest = 0
     for row in range(len(matrix.starts) - 1):
@@ -121,11 +123,11 @@ def plus_differences(matrix: Rows, links: Rows, kept: float, factor: float, widt
                     used += 1
                 weights[np.uint64(slots[column])] += share * matrix.weights[n]
         starts[row + 1] = used
-    return Rows(weights[:used], columns[:used], starts)
+    return SparseRows(weights[:used], columns[:used], starts)
 
 
 @kernel
-def _band_width(left: Rows, right: Rows, place: np.ndarray) -> int:
+def _band_width(left: SparseRows, right: SparseRows, place: np.ndarray) -> int:
     width = 1
     for row in range(len(left.starts) - 1):
         last = -1
@@ -137,7 +139,7 @@ def _band_width(left: Rows, right: Rows, place: np.ndarray) -> int:
 
 
 @kernel
-def _add_to_band(band: np.ndarray, left: Rows, right: Rows, place: np.ndarray) -> None:
+def _add_to_band(band: np.ndarray, left: SparseRows, right: SparseRows, place: np.ndarray) -> None:
     """Add the lower triangle of leftᵀ right, among the columns that have a `place`: (i, j) goes to band[j, i - j]."""
     for row in range(len(left.starts) - 1):
         for m in range(right.starts[row], right.starts[row + 1]):

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from .tree import build, query, room
+from .tree import build, query, search_buffer
 
 Search = Literal["exact", "approximate"]
 
@@ -30,7 +30,7 @@ def neighbors(
         index, distances = np.where(missing, -1, index), np.where(missing, np.inf, distances)
         return np.take_along_axis(index, rank, 1).astype(np.int32), np.take_along_axis(distances, rank, 1)
     tree, order = build(points)
-    index, distances = query(tree, np.ascontiguousarray(queries, np.float64), count, float(limit), room(count))
+    index, distances = query(tree, np.ascontiguousarray(queries, np.float64), count, float(limit), search_buffer(count))
     return np.append(order.astype(np.int32), np.int32(-1))[index], distances
 
 

@@ -43,7 +43,7 @@ class Found(NamedTuple):
     pending_distance2: np.ndarray
 
 
-def room(count: int) -> Found:
+def search_buffer(count: int) -> Found:
     """Room to search for up to `count` points."""
     size = 2 * count + 4 * LEAF
     return Found(np.zeros(size, np.uint32), np.zeros(size), np.zeros(_PENDING, np.uint32), np.zeros(_PENDING))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Ball(NamedTuple):
+class HoleBall(NamedTuple):
     """A hole: its place in the list of holes, and its ball in the sketch."""
 
     number: int
@@ -16,7 +16,7 @@ class Ball(NamedTuple):
     shore: np.ndarray | None = None  # of a found hole, a point of its rim: other rims in its ball are not meant
 
 
-def depths(points: np.ndarray, balls: Sequence[Ball]) -> tuple[np.ndarray, np.ndarray]:
+def depths(points: np.ndarray, balls: Sequence[HoleBall]) -> tuple[np.ndarray, np.ndarray]:
     """For each point, the least |q - c_k| / r_k, and the place in `balls` that gives it."""
     least, which = np.full(len(points), np.inf), np.zeros(len(points), np.intp)
     for place, ball in enumerate(balls):
@@ -26,7 +26,7 @@ def depths(points: np.ndarray, balls: Sequence[Ball]) -> tuple[np.ndarray, np.nd
     return least, which
 
 
-def hole_weights(points: np.ndarray, support: np.ndarray, balls: Sequence[Ball]) -> np.ndarray:
+def hole_weights(points: np.ndarray, support: np.ndarray, balls: Sequence[HoleBall]) -> np.ndarray:
     """τ_i = (1 - s_i) max_k exp(-|q_i - c_k|² / r_k²).
 
     Eq. 23 multiplies the holes' Gaussians, which marks a place between them; the maximum marks each. The

@@ -7,7 +7,7 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import kernel
 from rmlop_dask.method.geometry.neighbors import neighbors
-from rmlop_dask.method.geometry.tree import Found, Tree, build, read, room, search
+from rmlop_dask.method.geometry.tree import Found, Tree, build, read, search, search_buffer
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.surface.scales import Scales, ball_volume
 
@@ -81,7 +81,7 @@ def survey_radii(gap: Gap, dimension: int) -> list[float]:
 def is_small(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> bool:
     """Whether the gap is at most `LARGEST_SHARE` of the connected part of `points` on its shore, itself included."""
     enough, links = math.ceil(gap.missing * (1 / LARGEST_SHARE - 1)), 4 * dimension + 2
-    return _reaches(build(points)[0], gap.shore, links, 2.6 * radius, enough, room(links))
+    return _reaches(build(points)[0], gap.shore, links, 2.6 * radius, enough, search_buffer(links))
 
 
 @kernel

@@ -4,9 +4,9 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import kernel
 from rmlop_dask.method.geometry.laplacian import Stencils, reached, stencil_size, stencils
-from rmlop_dask.method.geometry.least_squares import Rows, band_order, both_ways, minimise, plus_differences
+from rmlop_dask.method.geometry.least_squares import SparseRows, band_order, both_ways, minimise, plus_differences
 from rmlop_dask.method.geometry.neighbors import closest, neighbors
-from rmlop_dask.method.geometry.tree import build, query, room
+from rmlop_dask.method.geometry.tree import build, query, search_buffer
 from rmlop_dask.method.placing.lift import interpolate
 from rmlop_dask.method.placing.sampling import packing, thin
 
@@ -94,7 +94,10 @@ def _membrane(
     index = neighbors(points, points[free], min(4 * dimension + 1, count))[0]
     near = np.full((count, index.shape[1]), -1, np.int32)
     near[free] = index
-    links, each = both_ways(near, 1.0), Rows(np.ones(count), np.arange(count, dtype=np.int32), np.arange(count + 1))
+    links, each = (
+        both_ways(near, 1.0),
+        SparseRows(np.ones(count), np.arange(count, dtype=np.int32), np.arange(count + 1)),
+    )
     order = band_order(links)
     order = order[support[order] < 1]
     energy = each, plus_differences(each, links, 0.0, 1.0, count)
@@ -111,7 +114,7 @@ def _hops(points: np.ndarray, rows: np.ndarray, dimension: int, most: int) -> np
     count, hops = min(stencil_size(dimension), len(points)), np.full(len(points), np.inf)
     hops[rows] = 0
     for hop in range(1, most + 1):
-        rows = order[reached(query(tree, points[rows], count, np.inf, room(count))[0])]
+        rows = order[reached(query(tree, points[rows], count, np.inf, search_buffer(count))[0])]
         rows = rows[hops[rows] > hop]
         hops[rows] = hop
     return hops
@@ -145,7 +148,7 @@ def _nearness(places: np.ndarray, shore: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _stiffness(curvature: np.ndarray, links: Rows, ring: np.ndarray) -> float:
+def _stiffness(curvature: np.ndarray, links: SparseRows, ring: np.ndarray) -> float:
     """The weight of differences of curvature: high if, on the ring, they are small beside the curvature itself."""
     first, second = np.repeat(np.arange(len(ring)), np.diff(links.starts)), links.columns
     known = np.flatnonzero(ring[first] & ring[second] & (first <= second))

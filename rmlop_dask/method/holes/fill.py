@@ -7,7 +7,7 @@ import numpy as np
 from rmlop_dask.method.geometry.neighbors import closest, neighbors
 from rmlop_dask.method.placing.sampling import evenly, packing, thin
 
-from .balls import Ball, depths
+from .balls import HoleBall, depths
 from .fairing import excess, smoothest
 from .rims import Rim, find_rim
 from .spans import along, arcs, spans_in, surrounds
@@ -17,13 +17,13 @@ _MOST_ROUNDS = 8
 _CROWDED = 0.88  # a patch is sampled a little too densely, and thinned at the end
 
 
-def ring_width(ball: Ball, spacing: float) -> float:
+def ring_width(ball: HoleBall, spacing: float) -> float:
     """How far beyond a hole's ball its fill looks. A large hole is solved on a coarser sample, so further."""
     return max(7 * spacing, 0.3 * ball.radius)
 
 
 def fill_hole(
-    known: np.ndarray, frames: np.ndarray, balls: Sequence[Ball], radius: float, seed: int
+    known: np.ndarray, frames: np.ndarray, balls: Sequence[HoleBall], radius: float, seed: int
 ) -> tuple[np.ndarray, list[str]]:
     """New points, `radius` apart, for the gaps of `known` within overlapping balls, and each ball's status."""
     dimension = frames.shape[1]
@@ -53,7 +53,7 @@ def fill_hole(
     if dimension > 1 and not tiny:
         patch = _relax(patch, known, balls, radius, dimension, np.random.default_rng(seed))
 
-    def status(ball: Ball, gap: bool) -> str:
+    def status(ball: HoleBall, gap: bool) -> str:
         if (depths(patch, [ball])[0] < 1).any():
             return "filled"
         beside_gap = gap and (depths(rim.points, [ball])[0] < 1).any()
@@ -63,7 +63,12 @@ def fill_hole(
 
 
 def _relax(
-    patch: np.ndarray, known: np.ndarray, balls: Sequence[Ball], radius: float, dimension: int, rng: np.random.Generator
+    patch: np.ndarray,
+    known: np.ndarray,
+    balls: Sequence[HoleBall],
+    radius: float,
+    dimension: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Smooth the patch, and resample it where that stretched it, until it rests.
 

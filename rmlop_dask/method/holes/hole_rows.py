@@ -13,7 +13,7 @@ _MOST_SHORE = 128
 _MOST_READ = 4000  # about so many neighbours measure how rough a shore is
 
 
-def mend(
+def solve_hole_rows(
     points: np.ndarray,
     rows: np.ndarray,
     support: np.ndarray,
@@ -24,14 +24,14 @@ def mend(
     flat: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The full rows at `points`, and the expected squared error of each, which grows into the hole."""
-    mended = smoothest(points, rows, support, dimension, spacing, flat)
-    if dimension == 1 and not flat and excess(points, mended, support, spacing) > 0.25:
+    solved = smoothest(points, rows, support, dimension, spacing, flat)
+    if dimension == 1 and not flat and excess(points, solved, support, spacing) > 0.25:
         # Carrying a tight bend across would stretch the arc far beyond the cubic that its points were counted for.
-        mended = smoothest(points, rows, support, dimension, spacing, flat, final=False)
-    if not flat and excess(points, mended, support, spacing) > (0.5 if dimension > 1 else 1):
+        solved = smoothest(points, rows, support, dimension, spacing, flat, final=False)
+    if not flat and excess(points, solved, support, spacing) > (0.5 if dimension > 1 else 1):
         # The solve is not to be trusted: the points stay, and a membrane gives the rest of their rows.
-        mended = smoothest(points, rows, support, dimension, spacing, True)
-        mended[support < 1, : points.shape[1]] = points[support < 1]
+        solved = smoothest(points, rows, support, dimension, spacing, True)
+        solved[support < 1, : points.shape[1]] = points[support < 1]
     backed = np.flatnonzero(support == 1)
     depth, ring = closest(points[backed], points)[1] / spacing, float(np.median(variance[backed]))
     # The ring's own error is averaged, and grows slowly. Detail that no quadric foresees in the ring grows fast.
@@ -41,7 +41,7 @@ def mend(
     surplus2, bend2 = (np.sum(local.apply(w, points) ** 2) for w in (local.surplus, local.laplace))
     # Noise leaves some surplus, and so does plain curvature, which the fit's ridge shrinks.
     detail = np.sqrt(max((surplus2 - 0.002 * bend2) / max(len(shore), 1) - 0.06 * ring, 0.0))
-    return mended, ring * (1 + 0.1 * depth**2) + 0.11 * detail * spacing * depth**2.6
+    return solved, ring * (1 + 0.1 * depth**2) + 0.11 * detail * spacing * depth**2.6
 
 
 def shore_weights(

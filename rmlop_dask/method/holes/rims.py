@@ -8,7 +8,7 @@ from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import add_scaled, dot, peak, scale
 from rmlop_dask.method.geometry.neighbors import neighbors
 from rmlop_dask.method.geometry.patch import Patch, chart, empty_patch, gather, principal_frame, sizes
-from rmlop_dask.method.geometry.tree import Found, Tree, build, room, search
+from rmlop_dask.method.geometry.tree import Found, Tree, build, search, search_buffer
 from rmlop_dask.method.placing.sampling import directions
 
 _GAP = 1.45  # the radius of an empty ball that a full sample cannot hold, in disk radii
@@ -31,7 +31,7 @@ def find_rim(points: np.ndarray, frames: np.ndarray, asked: np.ndarray, radius: 
     tree = build(points)[0]
     most = min(24 * 2 ** (dimension - 1), 400)
     patch, table = empty_patch(sketch, sketch, dimension, most), directions(dimension, 0)
-    outward = _gaps(tree, points[asked], frames[asked], radius, table, most, patch, room(most))
+    outward = _gaps(tree, points[asked], frames[asked], radius, table, most, patch, search_buffer(most))
     open_side = outward.any(1)
     return Rim(points[asked[open_side]], outward[open_side])
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from rmlop_dask.method.geometry.neighbors import closest
 
-from .balls import Ball, depths
+from .balls import HoleBall, depths
 from .rims import Rim, facing, loops
 
 Span = tuple[np.ndarray, np.ndarray]
 """The starts and the ends of some straight lines."""
 
 
-def spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list[Span]:
+def spans_in(rim: Rim, balls: list[HoleBall], radius: float, dimension: int) -> list[Span]:
     """Lines from the rims that the balls mean.
 
     A found hole means the rim of its shore. A mark means the rims that it holds. If none of those faces a gap,
@@ -31,12 +31,12 @@ def spans_in(rim: Rim, balls: list[Ball], radius: float, dimension: int) -> list
     return spans + _spans([end for end in ends if len(end.points) > 3 * dimension], [], domed, dimension, -0.2)
 
 
-def _idle(balls: list[Ball], spans: list[Span]) -> list[Ball]:
+def _idle(balls: list[HoleBall], spans: list[Span]) -> list[HoleBall]:
     """The balls in which no line starts."""
     return [ball for ball in balls if not any((depths(starts, [ball])[0] < 1).any() for starts, _ in spans)]
 
 
-def _within(pieces: list[Rim], balls: list[Ball]) -> list[Rim]:
+def _within(pieces: list[Rim], balls: list[HoleBall]) -> list[Rim]:
     """The parts of the pieces that lie in the balls."""
     parts = [(piece, depths(piece.points, balls)[0] < 1) for piece in pieces]
     return [Rim(piece.points[inside], piece.outward[inside]) for piece, inside in parts if inside.any()]
@@ -125,7 +125,7 @@ def arcs(known: np.ndarray, ends: Rim, centers: np.ndarray, spacing: float) -> n
     return np.concatenate(curves)
 
 
-def surrounds(shore: np.ndarray, ball: Ball, dimension: int) -> bool:
+def surrounds(shore: np.ndarray, ball: HoleBall, dimension: int) -> bool:
     """Whether a solid's points lie all round the centre of a ball, and leave much of it empty."""
     offsets = shore - ball.center
     distances = np.linalg.norm(offsets, axis=1, keepdims=True)

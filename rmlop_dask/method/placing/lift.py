@@ -18,7 +18,7 @@ from rmlop_dask.method.geometry.patch import (
     tangents,
     term_count,
 )
-from rmlop_dask.method.geometry.tree import Found, Tree, nearest, room
+from rmlop_dask.method.geometry.tree import Found, Tree, nearest, search_buffer
 from rmlop_dask.method.surface.surface import Surface
 
 _RIDGE = 1e-3
@@ -55,7 +55,7 @@ def interpolate(tree: Tree, places: np.ndarray, frames: np.ndarray) -> Interpola
     _, dimension, sketch = frames.shape
     count = max(int(2.2 * term_count(dimension)), 6)
     patch = empty_patch(sketch + len(tree.rest), sketch, dimension, _WIDEST * count)
-    return Interpolated(*_interpolate(tree, places, frames, count, patch, room(_WIDEST * count)))
+    return Interpolated(*_interpolate(tree, places, frames, count, patch, search_buffer(_WIDEST * count)))
 
 
 def nearness_weights(

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 
 from rmlop_dask.method.geometry.laplacian import stencils
 from rmlop_dask.method.geometry.sketch import Sketch
-from rmlop_dask.method.geometry.tree import build, query, room
+from rmlop_dask.method.geometry.tree import build, query, search_buffer
 
 from .lift import interpolate
 
@@ -46,7 +46,7 @@ def _by_products(rows: np.ndarray, seen: np.ndarray, landmarks: np.ndarray) -> n
     return nearest
 
 
-class Piece:
+class LocalManifold:
     """A piece of the manifold, known by a clean, even sample: the local quadrics through `points`."""
 
     def __init__(self, points: np.ndarray, sketch: Sketch, dimension: int, spacing: float) -> None:
@@ -129,7 +129,7 @@ class Piece:
         margin = _MARGIN * self._spacing
         far = np.flatnonzero(np.linalg.norm(places - self._places[beside], axis=1) > 1.5 * margin)
         count = min(6 * self._dimension, len(self._places))
-        near = query(self._tree, places[far], count, np.inf, room(count))[0]
+        near = query(self._tree, places[far], count, np.inf, search_buffer(count))[0]
         offsets = (self._places[near] - places[far, None]) @ frames[far].mT
         inward = offsets.mean(1)
         inward /= np.linalg.norm(inward, axis=1, keepdims=True) + 1e-300

@@ -7,10 +7,10 @@ import numpy as np
 from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import LANES, add_mix, dot, peak, scale
 from rmlop_dask.method.geometry.neighbors import closest
-from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, read, room, search
+from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, read, search, search_buffer
 from rmlop_dask.method.surface.surface import Surface
 
-from .support import footing
+from .support import locate_on_surface
 
 _TRIES = {1: 2, 2: 10, 3: 24}
 _MOST_ROUNDS = 400
@@ -22,7 +22,7 @@ def packing(dimension: int) -> float:
     return {1: 0.75, 2: 0.8, 3: 0.88}.get(dimension, 0.72 + 0.06 * dimension)
 
 
-def harvest(dimension: int, points_per_row: float) -> float:
+def sample_yield(dimension: int, points_per_row: float) -> float:
     """How many points a sample has, over what `packing` foresees. Grown points lie closer than picked rows."""
     doublings = float(np.clip(np.log2(2 * points_per_row), 0, 3))
     return {1: 1 + 0.045 * doublings, 2: 1 + 0.02 * doublings, 3: 0.92}.get(dimension, 1.0)
@@ -44,7 +44,7 @@ def directions(dimension: int, seed: int) -> np.ndarray:
 def thin(points: np.ndarray, radius: float) -> np.ndarray:
     """Rows no two of which are within `radius`, and one of which is that near every other row."""
     tree, order = build(points)
-    return order[_thin(tree, radius, room(len(points)))]
+    return order[_thin(tree, radius, search_buffer(len(points)))]
 
 
 def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,9 +54,9 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
     """
     dimension = surface.frames.shape[1]
     spacing, tries = radius / packing(dimension), _TRIES.get(dimension, 48)
-    nearest = _thin(surface.tree, radius, room(surface.tree.size)).astype(np.int32)
+    nearest = _thin(surface.tree, radius, search_buffer(surface.tree.size)).astype(np.int32)
     points = points_at(surface.tree, nearest)
-    active, table, found = np.arange(len(points)), directions(dimension, seed), room(30 * dimension)
+    active, table, found = np.arange(len(points)), directions(dimension, seed), search_buffer(30 * dimension)
     # In many dimensions most free places lie outside, and testing each against the rows is slow. A sample that
     # already spans the rows can tell by itself.
     picky = dimension > 3 and len(points) < 0.7 * surface.tree.size
@@ -66,8 +66,8 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
         tree = build(points)[0]
         frames = surface.frames[nearest[active]]
         offers, exposed = _offer(tree, points, active, frames, radius, table, tries, picky, found)
-        stand = footing(surface, offers, exposed, noise, spacing)
-        good = np.flatnonzero(stand.leeway > 0)
+        stand = locate_on_surface(surface, offers, exposed, noise, spacing)
+        good = np.flatnonzero(stand.border_distance > 0)
         good = good[query(tree, stand.anchors[good], 1, 0.92 * radius, found)[0][:, 0] < 0]
         good = good[thin(stand.anchors[good], radius)]
         active = np.arange(len(points), len(points) + len(good))
@@ -82,7 +82,7 @@ def stitch(
 
     Chunks sample apart, and so meet with close pairs and vacancies. One side of each border mends both.
     """
-    dimension, found = frames.shape[1], room(30 * frames.shape[1])
+    dimension, found = frames.shape[1], search_buffer(30 * frames.shape[1])
     seniors = build(senior)[0]
     distances = query(seniors, points, 1, 2.4 * radius, found)[1][:, 0]
     kept = np.flatnonzero(distances >= radius)
@@ -103,7 +103,7 @@ def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.n
     rows = points_at(surface.tree, np.arange(count))
     rng, near = np.random.default_rng(seed), min(8, count)
     more = np.repeat(np.arange(count), int(np.ceil(copies)) - 1)
-    index, distances = query(surface.tree, rows, near, np.inf, room(near))
+    index, distances = query(surface.tree, rows, near, np.inf, search_buffer(near))
     others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[
         more, rng.integers(near > 1, max(near, 1), len(more))
     ]

@@ -7,7 +7,7 @@ import numpy as np
 from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import add_scaled, dot, multiply, peak, scale
 from rmlop_dask.method.geometry.patch import Patch, chart, empty_patch, gather, sizes
-from rmlop_dask.method.geometry.tree import Found, points_at, query, read, room, search
+from rmlop_dask.method.geometry.tree import Found, points_at, query, read, search, search_buffer
 from rmlop_dask.method.geometry.tree import nearest as nearest_to
 from rmlop_dask.method.surface.scales import ball_volume
 from rmlop_dask.method.surface.surface import Surface
@@ -15,13 +15,13 @@ from rmlop_dask.method.surface.surface import Surface
 _MOST_NEIGHBORS = 400
 
 
-class Footing(NamedTuple):
+class Location(NamedTuple):
     """How each of some points stands on a surface."""
 
     nearest: np.ndarray  # the surface's nearest point
     anchors: np.ndarray  # the foot on that point's tangent plane
     outward: np.ndarray  # the unit tangent towards the nearest border, or zero
-    leeway: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
+    border_distance: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
 
 
 def empty_ball(surface: Surface) -> float:
@@ -31,20 +31,27 @@ def empty_ball(surface: Surface) -> float:
         return float((6 * 2 ** min(dimension, 6) / ball_volume(dimension)) ** (1 / dimension))
     # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
     some = np.arange(0, count, 1 + count // 256)
-    steps = query(surface.tree, points_at(surface.tree, some), 2, np.inf, room(2))[1].max(1) / surface.spacing[some]
+    steps = (
+        query(surface.tree, points_at(surface.tree, some), 2, np.inf, search_buffer(2))[1].max(1)
+        / surface.spacing[some]
+    )
     return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, 4]))
 
 
-def footing(surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float) -> Footing:
+def locate_on_surface(
+    surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float
+) -> Location:
     """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
     _, dimension, sketch = surface.frames.shape
     ball = empty_ball(surface)
     patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
-    return Footing(*_footing(surface, points, tested, noise, 0.2 * spacing, ball, patch, room(_MOST_NEIGHBORS)))
+    return Location(
+        *_locate(surface, points, tested, noise, 0.2 * spacing, ball, patch, search_buffer(_MOST_NEIGHBORS))
+    )
 
 
 @kernel
-def _footing(
+def _locate(
     surface: Surface,
     points: np.ndarray,
     tested: np.ndarray,
@@ -55,13 +62,13 @@ def _footing(
     found: Found,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = sizes(patch)[:2]
-    nearest, leeway = np.empty(len(points), np.int32), np.empty(len(points))
+    nearest, border_distance = np.empty(len(points), np.int32), np.empty(len(points))
     anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
     row, spacing = patch.origin, np.inf
     for i in range(len(points)):
         nearest_to(surface.tree, points[i], min(len(points), 1), spacing * spacing, found)
         near = found.index[0]
-        nearest[i], leeway[i] = near, np.inf
+        nearest[i], border_distance[i] = near, np.inf
         read(surface.tree, near, row)
         for a in range(sketch):
             anchors[i, a] = row[a]
@@ -78,7 +85,7 @@ def _footing(
         radius = max(ball * spacing, 4 * noise)
         distance = np.sqrt(found.distance2[0])
         if distance > 0.8 * radius + 2 * margin:  # far from all data, in whatever direction
-            leeway[i] = 0.5 * spacing - distance
+            border_distance[i] = 0.5 * spacing - distance
             for a in range(sketch):
                 outward[i, a] = (points[i, a] - row[a]) / distance
             continue
@@ -94,11 +101,11 @@ def _footing(
             overshoot = noise * min(max(0.8 * np.log(crowd / 3.5 ** min(dimension, 3)), 0.0), 3.5)
             inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (dimension == 1)
             # A part narrower than its insets closes up to its middle line.
-            leeway[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
+            border_distance[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
             for k in range(dimension):
                 for a in range(sketch):
                     outward[i, a] += patch.spreads[k] * patch.frame[k, a]
-    return nearest, anchors, outward, leeway
+    return nearest, anchors, outward, border_distance
 
 
 @inner

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmlop_dask.method.compiled.jit import Special, kernel, special
-from rmlop_dask.method.geometry.least_squares import Rows, slope
+from rmlop_dask.method.geometry.least_squares import SparseRows, slope
 
 BORDER_STIFFNESS = 2.0
 REPAIR_STIFFNESS = 0.15
@@ -20,11 +20,11 @@ class Field(NamedTuple):
     anchors: np.ndarray  # a point of the local quadric,
     frames: np.ndarray  # and its tangent frame there
     outward: np.ndarray  # towards the nearest border,
-    leeway: np.ndarray  # which lies this far from the anchor
+    border_distance: np.ndarray  # which lies this far from the anchor
     support: np.ndarray  # s: 1 where data back the point, 0 well inside a hole
     tau: np.ndarray
     neighbors: np.ndarray  # padded with -1
-    laplacian: Rows  # L, in the rows near a hole and in units of the spacing
+    laplacian: SparseRows  # L, in the rows near a hole and in units of the spacing
 
 
 def gradient(points: np.ndarray, field: Field, reach: float) -> np.ndarray:
@@ -36,12 +36,12 @@ def gradient(points: np.ndarray, field: Field, reach: float) -> np.ndarray:
     total = repulsion_gradient(points, field.neighbors, reach, in_3d)
     keep_tangent(total, field.frames, in_3d)
     add_attraction_gradient(total, points, *field[:5], 1 - field.tau, in_3d)
-    mended = np.flatnonzero(field.tau)
-    if len(mended):
-        bend = repair_gradient(points, field.laplacian)[mended]
+    in_hole = np.flatnonzero(field.tau)
+    if len(in_hole):
+        bend = repair_gradient(points, field.laplacian)[in_hole]
         along = bend.copy()
-        keep_tangent(along, field.frames[mended], in_3d)
-        total[mended] += field.tau[mended, None] * (bend - along)
+        keep_tangent(along, field.frames[in_hole], in_3d)
+        total[in_hole] += field.tau[in_hole, None] * (bend - along)
     return total
 
 
@@ -52,7 +52,7 @@ def add_attraction_gradient(
     anchors: np.ndarray,
     frames: np.ndarray,
     outward: np.ndarray,
-    leeway: np.ndarray,
+    border_distance: np.ndarray,
     support: np.ndarray,
     factor: np.ndarray,
     in_3d: Special,
@@ -64,7 +64,7 @@ def add_attraction_gradient(
     """
     dimension, sketch = (2, 3) if len(in_3d) else frames.shape[1:]
     for i in range(len(total)):
-        overstep, weight = -leeway[i], factor[i] * support[i]
+        overstep, weight = -border_distance[i], factor[i] * support[i]
         for a in range(sketch):
             overstep += (points[i, a] - anchors[i, a]) * outward[i, a]
         push = factor[i] * BORDER_STIFFNESS * max(overstep, 0.0)
@@ -99,7 +99,7 @@ def repulsion_gradient(points: np.ndarray, neighbors: np.ndarray, reach: float, 
     return total
 
 
-def repair_gradient(points: np.ndarray, laplacian: Rows) -> np.ndarray:
+def repair_gradient(points: np.ndarray, laplacian: SparseRows) -> np.ndarray:
     """The whole gradient of E3 = c/2 · |LQ|² (Eq. 11). Eq. 19 leaves out the neighbours' terms."""
     return REPAIR_STIFFNESS * slope(laplacian, laplacian, points)
 

@@ -9,11 +9,11 @@ from rmlop_dask.method.compiled.jit import kernel
 from rmlop_dask.method.geometry.laplacian import laplacian, reached, stencil_size
 from rmlop_dask.method.geometry.least_squares import NO_ROWS
 from rmlop_dask.method.geometry.neighbors import Search, neighbors
-from rmlop_dask.method.geometry.tree import points_at, room
-from rmlop_dask.method.holes.balls import Ball, hole_weights
+from rmlop_dask.method.geometry.tree import points_at, search_buffer
+from rmlop_dask.method.holes.balls import HoleBall, hole_weights
 from rmlop_dask.method.placing.lift import interpolate
 from rmlop_dask.method.placing.sampling import packing
-from rmlop_dask.method.placing.support import Footing, footing
+from rmlop_dask.method.placing.support import Location, locate_on_surface
 from rmlop_dask.method.surface.outliers import leans
 from rmlop_dask.method.surface.surface import Surface
 
@@ -25,7 +25,7 @@ HALO = 6.0
 _ROWS_ROUND = 128
 
 
-class Layout(NamedTuple):
+class OutputLengths(NamedTuple):
     """The lengths of the output, in sketch units."""
 
     spacing: float
@@ -34,9 +34,9 @@ class Layout(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """A footing on the data and the fills together."""
+    """A location on the data and the fills together."""
 
-    footing: Footing
+    location: Location
     support: np.ndarray
 
 
@@ -46,68 +46,74 @@ def repulsion_reach(dimension: int) -> float:
 
 
 def _near_seeds(
-    points: np.ndarray, seeds: np.ndarray, layout: Layout, dimension: int
+    points: np.ndarray, seeds: np.ndarray, lengths: OutputLengths, dimension: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The points near the starting points of a fill, with the nearest of those and its distance."""
     index, distances = neighbors(
-        seeds, points[: len(points) * bool(len(seeds))], 1, 4 * packing(dimension) * layout.spacing
+        seeds, points[: len(points) * bool(len(seeds))], 1, 4 * packing(dimension) * lengths.spacing
     )
     near = np.flatnonzero(index >= 0)
     return near, index[near, 0], distances[near, 0]
 
 
-def stand(points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout) -> Standing:
+def stand(
+    points: np.ndarray, tested: np.ndarray, surface: Surface, seeds: np.ndarray, lengths: OutputLengths
+) -> Standing:
     """Stand points on the surface. Those beside the `seeds` of a fill are free to cross the hole's rim."""
-    radius = layout.spacing * packing(surface.frames.shape[1])
-    near, seed, distance = _near_seeds(points, seeds, layout, surface.frames.shape[1])
+    radius = lengths.spacing * packing(surface.frames.shape[1])
+    near, seed, distance = _near_seeds(points, seeds, lengths, surface.frames.shape[1])
     tested = tested.copy()
     tested[near] = True
-    foot = footing(surface, points, tested, layout.noise, layout.spacing)
+    place = locate_on_surface(surface, points, tested, lengths.noise, lengths.spacing)
     if surface.frames.shape[1] == 1:  # a curve's ends may point past each other: in its gap, only near rows count
-        rows = foot.nearest[near]
+        rows = place.nearest[near]
         beyond = np.linalg.norm(points[near] - points_at(surface.tree, rows), axis=1) - 0.5 * surface.spacing[rows]
-        foot.leeway[near] = np.where(distance < beyond, np.minimum(foot.leeway[near], -beyond), foot.leeway[near])
+        place.border_distance[near] = np.where(
+            distance < beyond, np.minimum(place.border_distance[near], -beyond), place.border_distance[near]
+        )
     support = np.ones(len(points), np.float32)
-    freed = (distance < 1.6 * radius) | (distance < -foot.leeway[near])
+    freed = (distance < 1.6 * radius) | (distance < -place.border_distance[near])
     near, seed, distance = near[freed], seed[freed], distance[freed]
-    support[near] = np.clip(1 + foot.leeway[near] / (0.6 * layout.spacing), 0, 1)
+    support[near] = np.clip(1 + place.border_distance[near] / (0.6 * lengths.spacing), 0, 1)
     # In place of the rim's wall, a tether to the fill, which an open notch would otherwise spill out of.
     loose = support[near] < 1
-    foot.anchors[near[support[near] == 0]] = points[near[support[near] == 0]]
-    foot.leeway[near] = np.where(loose, 1.2 * radius - distance, np.inf)
-    foot.outward[near] = (points[near] - seeds[seed]) / np.maximum(distance, 1e-300)[:, None]
-    return Standing(foot, support)
+    place.anchors[near[support[near] == 0]] = points[near[support[near] == 0]]
+    place.border_distance[near] = np.where(loose, 1.2 * radius - distance, np.inf)
+    place.outward[near] = (points[near] - seeds[seed]) / np.maximum(distance, 1e-300)[:, None]
+    return Standing(place, support)
 
 
 def settle(
-    points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, layout: Layout
+    points: np.ndarray, exposed: np.ndarray, surface: Surface, seeds: np.ndarray, lengths: OutputLengths
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Move back the points that overstep a border. Return all, the data's support for each, and those near a fill."""
     points, support = points.copy(), np.ones(len(points), np.float32)
-    asked, by_fill = exposed.copy(), _near_seeds(points, seeds, layout, surface.frames.shape[1])[0]
+    asked, by_fill = exposed.copy(), _near_seeds(points, seeds, lengths, surface.frames.shape[1])[0]
     asked[by_fill] = True
     rows = np.flatnonzero(asked)
     for _ in range(3):  # at a corner, going back from one border can leave a point beyond the other
-        foot, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, layout)
-        beyond = (foot.leeway < -0.01 * layout.spacing) & (support[rows] == 1)
+        place, support[rows] = stand(points[rows], np.ones(len(rows), bool), surface, seeds, lengths)
+        beyond = (place.border_distance < -0.01 * lengths.spacing) & (support[rows] == 1)
         rows = rows[beyond]
         points[rows] = (
-            foot.anchors[beyond]
-            + np.maximum(foot.leeway[beyond], -1e6 * layout.spacing)[:, None] * foot.outward[beyond]
+            place.anchors[beyond]
+            + np.maximum(place.border_distance[beyond], -1e6 * lengths.spacing)[:, None] * place.outward[beyond]
         )
     return points, support, by_fill
 
 
 def border_variance(
-    points: np.ndarray, leeway: np.ndarray, by_fill: np.ndarray, surface: Surface, layout: Layout
+    points: np.ndarray, border_distance: np.ndarray, by_fill: np.ndarray, surface: Surface, lengths: OutputLengths
 ) -> np.ndarray:
     """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
-    at_border, dimension = leeway < 0.2 * layout.spacing + layout.noise, surface.frames.shape[1]
+    at_border, dimension = border_distance < 0.2 * lengths.spacing + lengths.noise, surface.frames.shape[1]
     if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
         at_border[by_fill] = False
         # Nor is that of a gap that chance left, which has rows all round it.
-        at_border[at_border] = leans(surface.tree, points[at_border], _ROWS_ROUND, np.inf, room(_ROWS_ROUND)) > 0.22
-    return at_border * ((0.3 * layout.noise) ** 2 + (0.02 * dimension * layout.spacing) ** 2)
+        at_border[at_border] = (
+            leans(surface.tree, points[at_border], _ROWS_ROUND, np.inf, search_buffer(_ROWS_ROUND)) > 0.22
+        )
+    return at_border * ((0.3 * lengths.noise) ** 2 + (0.02 * dimension * lengths.spacing) ** 2)
 
 
 def renew(
@@ -115,20 +121,20 @@ def renew(
     own: int,
     surface: Surface,
     seeds: np.ndarray,
-    balls: Sequence[Ball],
-    layout: Layout,
+    balls: Sequence[HoleBall],
+    lengths: OutputLengths,
     search: Search,
 ) -> tuple[Field, np.ndarray]:
     """The field on the first `own` of `points`, and which of them are near a border. The rest are a halo."""
     dimension = surface.frames.shape[1]
     count = min({1: 6, 2: 13, 3: 27}.get(dimension, 12 * dimension), len(points))
-    index = neighbors(points, points[:own], count, layout.reach + 0.35 * layout.spacing, search)[0]
-    exposed = _drop_self_and_flag(points, index, layout.spacing) | (dimension > 3)
-    foot, support = stand(points[:own], exposed, surface, seeds, layout)
-    frames, tau = surface.frames.take(foot.nearest, axis=0), np.zeros(own, np.float32)
+    index = neighbors(points, points[:own], count, lengths.reach + 0.35 * lengths.spacing, search)[0]
+    exposed = _drop_self_and_flag(points, index, lengths.spacing) | (dimension > 3)
+    place, support = stand(points[:own], exposed, surface, seeds, lengths)
+    frames, tau = surface.frames.take(place.nearest, axis=0), np.zeros(own, np.float32)
     # Where the manifold turns within a spacing, the nearest row's plane is too rough a stand-in for the quadric.
-    bent = np.flatnonzero((_heights2(points, index, frames) > (0.2 * layout.spacing) ** 2) & (support == 1))
-    foot.anchors[bent], frames[bent] = interpolate(surface.tree, foot.anchors[bent], frames[bent])[:2]
+    bent = np.flatnonzero((_heights2(points, index, frames) > (0.2 * lengths.spacing) ** 2) & (support == 1))
+    place.anchors[bent], frames[bent] = interpolate(surface.tree, place.anchors[bent], frames[bent])[:2]
     operator = NO_ROWS
     loose = np.flatnonzero(support < 1)
     if len(loose):
@@ -136,9 +142,9 @@ def renew(
         # LᵀL at a point needs every row that reads it, and those reach further than its own row does.
         count = min(2 * stencil_size(dimension), len(points))
         rows = np.union1d(loose, reached(neighbors(points, points[loose], count)[0]))
-        operator, turned = laplacian(points, rows, dimension, layout.spacing)
+        operator, turned = laplacian(points, rows, dimension, lengths.spacing)
         frames[loose] = turned[np.searchsorted(rows, loose)]
-    return Field(foot.anchors, frames, foot.outward, foot.leeway, support, tau, index, operator), exposed
+    return Field(place.anchors, frames, place.outward, place.border_distance, support, tau, index, operator), exposed
 
 
 @kernel

@@ -25,7 +25,7 @@ MOST_NEIGHBORS = 3000
 _WINDOW = 1.35  # the window's squared radius, in squared distances of the farthest neighbour
 
 
-class Ballot(NamedTuple):
+class PatchSums(NamedTuple):
     """What the patches of one level say of each row."""
 
     shifts: np.ndarray  # (rows, columns): the weighted sum of the moves onto the patches
@@ -39,12 +39,12 @@ BEST, COVERED = 6, 7
 """The weight of the row in its home patch, and its greatest weight in any: a row in a patch's core starts none."""
 
 
-def empty_ballot(rows: int, patch: Patch) -> Ballot:
-    """A ballot that no patch has voted in."""
+def empty_sums(rows: int, patch: Patch) -> PatchSums:
+    """Sums that no patch has added to."""
     (dimension, sketch), (columns, terms) = patch.frame.shape, patch.coefficients.shape
     sums, place = np.zeros((rows, 8), np.float32), np.zeros((rows, dimension), np.float32)
     quadrics = np.empty((2 * rows + 1, sketch, terms), np.float32)  # pages that are never written cost nothing
-    return Ballot(np.zeros((rows, columns), np.float32), sums, np.zeros(rows, np.uint32), place, quadrics)
+    return PatchSums(np.zeros((rows, columns), np.float32), sums, np.zeros(rows, np.uint32), place, quadrics)
 
 
 def core_share(dimension: int) -> float:
@@ -53,41 +53,41 @@ def core_share(dimension: int) -> float:
 
 
 @inner
-def vote(ballot: Ballot, patch: Patch, found: Found, count: int, number: int, pull: float, say: float) -> None:
+def vote(summed: PatchSums, patch: Patch, found: Found, count: int, number: int, pull: float, say: float) -> None:
     """Add patch `number`: each row is moved by `pull` times its weighted residual, and may take its frame."""
     dimension, sketch, terms, columns = sizes(patch)
     for a in range(sketch):
         for s in range(terms):
-            ballot.quadrics[number, a, s] = patch.coefficients[a, s]
+            summed.quadrics[number, a, s] = patch.coefficients[a, s]
     for j in range(count):
         row, weight = found.index[j], patch.weights[j]
         for a in range(columns):
-            ballot.shifts[row, a] += np.float32(pull) * weight * patch.residuals[a, j]
-        better = np.float32(say) * weight > ballot.sums[row, BEST]
-        ballot.sums[row, BEST] = max(ballot.sums[row, BEST], np.float32(say) * weight)
-        ballot.home[row] = np.uint32(number) if better else ballot.home[row]
+            summed.shifts[row, a] += np.float32(pull) * weight * patch.residuals[a, j]
+        better = np.float32(say) * weight > summed.sums[row, BEST]
+        summed.sums[row, BEST] = max(summed.sums[row, BEST], np.float32(say) * weight)
+        summed.home[row] = np.uint32(number) if better else summed.home[row]
         for k in range(dimension):
-            new, old = patch.basis[1 + k, j], ballot.place[row, k]
-            ballot.place[row, k] = new if better else old
+            new, old = patch.basis[1 + k, j], summed.place[row, k]
+            summed.place[row, k] = new if better else old
 
 
 @inner
-def tally(ballot: Ballot, patch: Patch, found: Found, count: int, said: np.ndarray) -> None:
+def tally(summed: PatchSums, patch: Patch, found: Found, count: int, said: np.ndarray) -> None:
     """Add what a patch measured, times each row's weight, to that row's sums."""
     for j in range(count):
-        sums, weight = ballot.sums[found.index[j]], patch.weights[j]
+        sums, weight = summed.sums[found.index[j]], patch.weights[j]
         for s in range(BEST):
             sums[s] += weight * said[s]
         sums[COVERED] = max(sums[COVERED], weight)
 
 
 @kernel
-def home_frames(ballot: Ballot, patch: Patch) -> np.ndarray:
+def home_frames(summed: PatchSums, patch: Patch) -> np.ndarray:
     """Each row's tangent frame: that of its home patch, at its own place."""
     dimension, sketch = sizes(patch)[:2]
-    frames = np.empty((len(ballot.home), dimension, sketch), np.float32)
+    frames = np.empty((len(summed.home), dimension, sketch), np.float32)
     for row in range(len(frames)):
-        tangents(patch, ballot.quadrics[ballot.home[row]], ballot.place[row])
+        tangents(patch, summed.quadrics[summed.home[row]], summed.place[row])
         for k in range(dimension):
             for a in range(sketch):
                 frames[row, k, a] = patch.frame[k, a]
@@ -141,21 +141,21 @@ def _root(parent: np.ndarray, row: int) -> int:
 
 @kernel
 def first_level(
-    tree: Tree, scales: Scales, fewest: int, core: float, patch: Patch, found: Found, ballot: Ballot
+    tree: Tree, scales: Scales, fewest: int, core: float, patch: Patch, found: Found, summed: PatchSums
 ) -> tuple[np.ndarray, int]:
     """Cover the rows with patches. Return the connected part that each row lies in, and the number of patches.
 
-    The sums of the ballot become: trust, weight, and the weighted noise², error variance, radius and
+    The sums become: trust, weight, and the weighted noise², error variance, radius and
     thickness, with lengths in units of `scales.radius`. A row that no patch trusts is an outlier.
     """
     dimension, sketch = sizes(patch)[:2]
     noise2, across = scales.noise**2, max(sketch - dimension, 1)
     least2 = min((NOISE_RADII * scales.noise) ** 2, scales.radius**2) + 2 * noise2 * (across - 1)
     least2 = least2 if scales.adaptive else scales.radius**2
-    parent = np.arange(len(ballot.home))
+    parent = np.arange(len(summed.home))
     number, guess2, unit, said = 0, scales.radius**2, scales.radius, np.zeros(6, np.float32)
     for center in range(len(parent)):
-        if ballot.sums[center, COVERED] > (1 - core) ** 2:
+        if summed.sums[center, COVERED] > (1 - core) ** 2:
             continue
         # Widen a patch that is sparse, where chance can look flat, or that is thin, as one scan line is.
         # If it stays thin, the cloud has fewer dimensions here, and the last attempt is the first again.
@@ -177,7 +177,7 @@ def first_level(
                     wider = search(tree, patch.origin, MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
                     lonely, filled = wider < min(1.15 * count + 3, MOST_NEIGHBORS), 0
                     for j in range(wider * lonely):
-                        ballot.sums[found.index[j], 0] = -1e9
+                        summed.sums[found.index[j], 0] = -1e9
             flat = patch.spreads[dimension] < 0.2 * patch.spreads[dimension - 1]
             if lonely or (filled == dimension and (not sparse if attempt == 0 else flat or (sparse and attempt == 1))):
                 break
@@ -226,11 +226,11 @@ def first_level(
         regress(patch, padded, sketch, sizes(patch)[3])
         misfit2, radius = misfit2 * radius2 / unit**2, np.sqrt(_WINDOW * reach2 * radius2) / unit
         say = 1.0 / (misfit2 + across * noise2 / unit**2 + 1e-10 * radius * radius)
-        vote(ballot, patch, found, count, number, say * np.sqrt(radius2) / unit, say)
+        vote(summed, patch, found, count, number, say * np.sqrt(radius2) / unit, say)
         number += 1
         said[0], said[1], said[2], said[3] = 1.0, say, say * misfit2, say * misfit2 * explained
         said[4], said[5] = say * radius, say * np.sqrt(thickness2)
-        tally(ballot, patch, found, count, said)
+        tally(summed, patch, found, count, said)
         part = _root(parent, center)
         if dimension == 1:  # chance leaves gaps in a curve that no small patch spans
             count = search(tree, patch.origin, max(6 * fewest, count), np.inf, found)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rmlop_dask.method.compiled.jit import kernel
-from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, room, search
+from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, search, search_buffer
 
 from .first_fit import MOST_NEIGHBORS
 from .scales import SHORE_RADII, Scales, ball_volume
@@ -36,7 +36,7 @@ def strays(surface: Surface, doubted: np.ndarray, noise: float, littered: bool) 
     """
     _, dimension, sketch = surface.frames.shape
     points, count = points_at(surface.tree, doubted), min(2 * dimension + 6, surface.tree.size)
-    index, distances = query(surface.tree, points, count, np.inf, room(count))
+    index, distances = query(surface.tree, points, count, np.inf, search_buffer(count))
     usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
     limit = (1.6 if littered else 2.4) ** max(2 / dimension, 1) * usual
     lost = distances.mean(1) > limit * surface.spacing[index].min(1, initial=np.inf)
@@ -56,7 +56,7 @@ def spilled(surface: Surface, noise: float) -> np.ndarray:
     count, dimension, _ = surface.frames.shape
     points, radius = points_at(surface.tree, np.arange(count)), SHORE_RADII * noise
     limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
-    found, scouts = room(MOST_NEIGHBORS), points[::8].copy()
+    found, scouts = search_buffer(MOST_NEIGHBORS), points[::8].copy()
     scouts = scouts[leans(surface.tree, scouts, MOST_NEIGHBORS, radius, found) > 0.6 * limit]
     sparse = surface.spacing > 1.15 * np.median(surface.spacing[::8])
     tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.7 * radius, found)[0][:, 0] >= 0))

@@ -17,7 +17,7 @@ from rmlop_dask.method.geometry.patch import (
     set_window,
     term_count,
 )
-from rmlop_dask.method.geometry.tree import Found, Tree, build, room
+from rmlop_dask.method.geometry.tree import Found, Tree, build, search_buffer
 
 PROBES = 128
 PROBE_NEIGHBORS = 1024
@@ -68,7 +68,7 @@ def estimate_scales(
     listed = build(rows, leaf=len(rows))[0]  # one leaf, which keeps the order
     trials: list[tuple[float, float, int]] = []
     for count in (first << level for level in range((most // first).bit_length())):
-        misfit2, radius, filled = np.median(_probe_fits(around, listed, count, patch, room(most)), axis=0)
+        misfit2, radius, filled = np.median(_probe_fits(around, listed, count, patch, search_buffer(most)), axis=0)
         level = math.sqrt(misfit2 / max(sketch - dimension, 1)) if noise is None else noise
         if filled > 0.04 or 2 * count > most // 4:  # a piece of one scan line says nothing of the sheet
             trials.append((level, float(radius), count))

@@ -33,17 +33,17 @@ from rmlop_dask.method.geometry.tree import (
     query,
     read,
     restore,
-    room,
     search,
+    search_buffer,
 )
 
 from .first_fit import (
     BEST,
     COVERED,
     MOST_NEIGHBORS,
-    Ballot,
+    PatchSums,
     core_share,
-    empty_ballot,
+    empty_sums,
     first_level,
     home_frames,
     tally,
@@ -61,31 +61,31 @@ _SPARSEST = 30  # rows more than so many times sparser than is typical back only
 def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> tuple[Surface, np.ndarray]:
     """The surface that `rows` sample, and the row behind each of its points. `total` counts the whole cloud."""
     dimension, unit, count = scales.dimension, scales.radius, len(rows)
-    patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), room(MOST_NEIGHBORS)
+    patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), search_buffer(MOST_NEIGHBORS)
     # This is the largest task of a run, so each array that grows with the rows is let go before the next is made.
     tree, source = build(rows, sketch)
     del rows
-    ballot = empty_ballot(count, patch)
-    parts, patches = first_level(tree, scales, fewest_neighbors(dimension), core_share(dimension), patch, found, ballot)
-    kept = np.flatnonzero(inliers(ballot.sums, parts, scales, total))
+    summed = empty_sums(count, patch)
+    parts, patches = first_level(tree, scales, fewest_neighbors(dimension), core_share(dimension), patch, found, summed)
+    kept = np.flatnonzero(inliers(summed.sums, parts, scales, total))
     del parts
     if len(kept) < count:
         tree, source = prune(tree, kept), source[kept]
-        ballot = Ballot._make([*(values.take(kept, axis=0) for values in ballot[:4]), ballot.quadrics])
+        summed = PatchSums._make([*(values.take(kept, axis=0) for values in summed[:4]), summed.quadrics])
     littered = len(kept) < 0.995 * count
     del kept
 
-    state = _first_state(tree, ballot, unit)
+    state = _first_state(tree, summed, unit)
     wide = state.radius > 1.5
-    tree = _widen(tree, state, scales, patches, patch, found, ballot)
+    tree = _widen(tree, state, scales, patches, patch, found, summed)
     spacing, variance = (
         _steady(tree, state.spacing, dimension) * np.float32(unit),
         state.variance.astype(float) * unit**2,
     )
-    ballot = ballot._replace(shifts=ballot.shifts[:0].copy(), sums=ballot.sums[:0].copy())
+    summed = summed._replace(shifts=summed.shifts[:0].copy(), sums=summed.sums[:0].copy())
     del state
-    surface = Surface(tree, home_frames(ballot, patch), spacing, variance)
-    del tree, ballot
+    surface = Surface(tree, home_frames(summed, patch), spacing, variance)
+    del tree, summed
 
     if scales.manifold and len(source) and (littered or dimension > 1):
         rough = variance > (3 if littered else 6) * np.median(variance[::8])
@@ -107,7 +107,7 @@ def _steady(tree: Tree, spacing: np.ndarray, dimension: int) -> np.ndarray:
     """The spacings, in typical radii, less noisy on a curve, and never so wide that a few rows back open air."""
     if dimension == 1:  # a curve's patches hold few rows
         count, points = min(48, tree.size), points_at(tree, np.arange(tree.size))
-        spacing = spacing[query(tree, points, count, np.inf, room(count))[0]].sum(1) / max(count, 1)
+        spacing = spacing[query(tree, points, count, np.inf, search_buffer(count))[0]].sum(1) / max(count, 1)
     typical = (ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension)
     return np.minimum(spacing, np.float32(typical * max(_SPARSEST ** (1 / dimension), 2.5)))
 
@@ -123,15 +123,17 @@ class _State(NamedTuple):
     growing: np.ndarray  # whether a wider patch is worth trying
 
 
-def _first_state(tree: Tree, ballot: Ballot, unit: float) -> _State:
+def _first_state(tree: Tree, summed: PatchSums, unit: float) -> _State:
     """What the first level says of each row, which is moved as it says."""
-    noise2, variance, radius, spacing = (ballot.sums[:, s] / ballot.sums[:, 1] for s in (2, 3, 4, 4))
-    shifts = ballot.shifts / ballot.sums[:, 1:2]
+    noise2, variance, radius, spacing = (summed.sums[:, s] / summed.sums[:, 1] for s in (2, 3, 4, 4))
+    shifts = summed.shifts / summed.sums[:, 1:2]
     _move(tree, shifts, unit)
     return _State(shifts, noise2, variance, radius, spacing, np.ones(tree.size, bool))
 
 
-def _widen(tree: Tree, state: _State, scales: Scales, patches: int, patch: Patch, found: Found, ballot: Ballot) -> Tree:
+def _widen(
+    tree: Tree, state: _State, scales: Scales, patches: int, patch: Patch, found: Found, summed: PatchSums
+) -> Tree:
     """Fit level after level, for as long as any row gains by it."""
     dimension, unit, core = scales.dimension, scales.radius, core_share(scales.dimension)
     growth = min(1.65, 3 ** (1 / dimension))
@@ -140,10 +142,10 @@ def _widen(tree: Tree, state: _State, scales: Scales, patches: int, patch: Patch
     tree = restore(tree.axes, tree.nodes, tree.rest)
     for level in range(_MOST_LEVELS):
         state.radius[:] *= growth
-        ballot.shifts[:], ballot.sums[:], ballot.sums[:, BEST] = 0, 0, 0.1
-        patches = _next_level(tree, state, unit, 0.45 if level == 0 else 0.65, core, patches, patch, found, ballot)
-        _accept(state, ballot, scales.adaptive, level == 0, growth**-dimension, volume, patch)
-        _move(tree, ballot.shifts, unit)
+        summed.shifts[:], summed.sums[:], summed.sums[:, BEST] = 0, 0, 0.1
+        patches = _next_level(tree, state, unit, 0.45 if level == 0 else 0.65, core, patches, patch, found, summed)
+        _accept(state, summed, scales.adaptive, level == 0, growth**-dimension, volume, patch)
+        _move(tree, summed.shifts, unit)
         tree = restore(tree.axes, tree.nodes, tree.rest)
         if not (scales.adaptive and state.growing.any()):
             break
@@ -169,17 +171,17 @@ def _next_level(
     number: int,
     patch: Patch,
     found: Found,
-    ballot: Ballot,
+    summed: PatchSums,
 ) -> int:
     """Cover the growing rows with patches, numbered from `number`, and return the next number.
 
-    Noise alone leaves a patch a misfit of about `usual` times its rows' variance. The ballot's sums become:
+    Noise alone leaves a patch a misfit of about `usual` times its rows' variance. The sums become:
     weight, and the weighted belief, promise, misfit over the input's noise, and density.
     """
     dimension, sketch, terms, columns = sizes(patch)
     here, said = patch.origin, np.zeros(6, np.float32)
     for center in range(len(state.growing)):
-        if not state.growing[center] or ballot.sums[center, COVERED] > (1 - core) ** 2:
+        if not state.growing[center] or summed.sums[center, COVERED] > (1 - core) ** 2:
             continue
         read(tree, center, here)
         radius2 = (unit * state.radius[center]) ** 2
@@ -189,7 +191,7 @@ def _next_level(
             for j in range(count):
                 radius2 = max(radius2, found.distance2[j])
         padded, to_patch = gather(patch, tree, found, count, here, np.sqrt(radius2)), unit * unit / radius2
-        tangents(patch, ballot.quadrics[ballot.home[center]], ballot.place[center])
+        tangents(patch, summed.quadrics[summed.home[center]], summed.place[center])
         chart(patch, padded)
         # Start from the rows near the centre's own plane, so that another sheet or face is left out.
         for j in range(padded):
@@ -210,22 +212,24 @@ def _next_level(
             noise2 += patch.weights[j] * state.noise2[found.index[j]]
         surprise = (misfit2 + 1e-13) / (usual * variance / total * to_patch + 1e-13)
         belief = min(surprise**-1.3, 1.0) if effective > 1.5 * terms else 0.0
-        if belief > 0.05 and number < len(ballot.quadrics):
+        if belief > 0.05 and number < len(summed.quadrics):
             regress(patch, padded, sketch, columns)
-            vote(ballot, patch, found, count, number, belief * belief / np.sqrt(to_patch), belief * belief)
+            vote(summed, patch, found, count, number, belief * belief / np.sqrt(to_patch), belief * belief)
             number += 1
         said[0], said[1], said[2] = 1.0, belief, belief > 0 and surprise < _PROMISING and count < MOST_NEIGHBORS
         said[3], said[4] = min(misfit2 / (noise2 / total * to_patch + 1e-13), 8.0), total * to_patch ** (dimension / 2)
-        tally(ballot, patch, found, count, said)
+        tally(summed, patch, found, count, said)
     return number
 
 
 @kernel
-def _accept(state: _State, ballot: Ballot, moving: bool, first: bool, gain: float, volume: float, patch: Patch) -> None:
+def _accept(
+    state: _State, summed: PatchSums, moving: bool, first: bool, gain: float, volume: float, patch: Patch
+) -> None:
     """Make each shift as long as its row's patches are believed; a patch leaves `gain` of the variance."""
     dimension, _, _, columns = sizes(patch)
     for row in range(len(state.growing)):
-        sums = ballot.sums[row]
+        sums = summed.sums[row]
         weight, belief, promise, excess, density = sums[0], sums[1], sums[2], sums[3], sums[4]
         detail = 0.0
         if first:
@@ -235,6 +239,6 @@ def _accept(state: _State, ballot: Ballot, moving: bool, first: bool, gain: floa
             detail = min(max((excess / (weight + 1e-30) - 0.7) / 1.6, 0.0), 1.0)
         factor, undone = np.float32(moving / (belief + 0.04)), np.float32(moving * detail)
         for a in range(columns):
-            ballot.shifts[row, a] = factor * ballot.shifts[row, a] - undone * state.first_shift[row, a]
+            summed.shifts[row, a] = factor * summed.shifts[row, a] - undone * state.first_shift[row, a]
         state.variance[row] *= gain + (1 - gain) * (1 - belief / (weight + 0.04)) ** 2
         state.growing[row] &= promise > 0.5 * weight + 0.02
