@@ -17,10 +17,22 @@ BLOCK_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class Table:
-    """Some rows: `points` is (rows, columns), and each attribute has one entry a row."""
+    """Some rows: `points` is (rows, columns), and each attribute has one entry a row.
+
+    `selected` marks the rows to work on, and is None if all of them are.
+    """
 
     points: np.ndarray
     attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    selected: np.ndarray | None = None
+
+    def selection(self) -> "Table":
+        """The selected rows alone."""
+        if self.selected is None:
+            return self
+        rows = np.flatnonzero(self.selected)
+        attributes = {name: values.take(rows, axis=0) for name, values in self.attributes.items()}
+        return Table(self.points.take(rows, axis=0), attributes)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,9 @@ class Source:
     Each of `blocks`, in row order, is a small picklable call that returns a `Table` in any process that
     sees `paths`, or a `dask.delayed` of one. `rows` may be an estimate. `cheap` says that reading a block
     again costs no more than reading a copy of it. `classes` are those that the blocks keep, if not all.
+
+    `blocks` give only the selected rows. Each has its match in `whole_blocks`, which gives all of its rows as the
+    input has them, and marks in `Table.selected` those that the block gives.
     """
 
     schema: Schema
@@ -48,6 +63,7 @@ class Source:
     paths: tuple[str, ...] = ()
     cheap: bool = False
     classes: Sequence[int] = ()
+    whole_blocks: Sequence[Callable[[], Table] | Any] = ()
 
     def check_selected(self, rows: int) -> None:
         """Refuse classes that left none of the input's rows."""

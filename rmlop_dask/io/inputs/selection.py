@@ -23,16 +23,17 @@ class Selection:
     classes: tuple[str, list[int]] | None
     unpack: tuple[str, ...]
 
-    def read(self, read: Callable[[], Columns], extra: Columns) -> Table:
-        return self.apply(read(), extra)
+    def read(self, read: Callable[[], Columns], extra: Columns, whole: bool) -> Table:
+        return self.apply(read(), extra, whole)
 
-    def apply(self, columns: Columns, extra: Columns) -> Table:
+    def apply(self, columns: Columns, extra: Columns, whole: bool) -> Table:
+        """The selected rows or, if `whole`, all the rows with the selected ones marked."""
         columns = _unpacked(columns, self.unpack) | extra
-        if self.classes is not None:
-            keep = np.flatnonzero(np.isin(columns[self.classes[0]], self.classes[1]))
-            columns = {name: values[keep] for name, values in columns.items()}
+        selected = None if self.classes is None else np.isin(columns[self.classes[0]], self.classes[1])
         attributes = {name: _gather(columns, *recipe) for name, recipe in self.attributes.items()}
-        return Table(_gather(columns, self.coordinates, np.dtype(self.dtype)), attributes)
+        points = _gather(columns, self.coordinates, np.dtype(self.dtype))
+        table = Table(points, attributes, None if selected is None or selected.all() else selected)
+        return table if whole else table.selection()
 
 
 def _gather(columns: Columns, sources: tuple[str, ...], dtype: np.dtype) -> np.ndarray:

@@ -15,7 +15,7 @@ from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.reader import MATRIX, Reader
 from rmlop_dask.io.common.table import Source
 
-from .selection import select
+from .selection import Selection, select
 from .tiles import join_tiles
 
 _READERS = {
@@ -68,24 +68,28 @@ def open_source(
         extra = _prepare_attributes(carried, reader) | _prepare_attributes(attributes, reader)
         selection, schema = select(reader, extra, columns, classes, labels, measurements)
 
-    blocks, start = [], 0
+    blocks, whole_blocks, start = [], [], 0
     for read, rows in reader.blocks:
         if rows is None and extra:
             rows = len(next(iter(read().values())))
         own = {name: values[start : start + (rows or 0)] for name, values in extra.items()}
         start += rows or 0
-        if hasattr(read, "dask"):
-            import dask
-
-            blocks.append(dask.delayed(selection.apply)(read, own))
-        else:
-            blocks.append(partial(selection.read, read, own))
+        blocks.append(_block(selection, read, own, whole=False))
+        whole_blocks.append(_block(selection, read, own, whole=True))
     for name, values in extra.items():
         if len(values) != start:
             raise InputError(f"attribute {name!r} has {len(values):,} entries, and the input has {start:,} rows")
     rows = start if extra else reader.rows + start
     kept = selection.classes[1] if selection.classes else ()
-    return Source(schema, rows, blocks, tuple(file.path for file in files), reader.cheap, kept)
+    return Source(schema, rows, blocks, tuple(file.path for file in files), reader.cheap, kept, whole_blocks)
+
+
+def _block(selection: Selection, read: Any, extra: dict[str, Any], whole: bool) -> Any:
+    if not hasattr(read, "dask"):
+        return partial(selection.read, read, extra, whole)
+    import dask
+
+    return dask.delayed(selection.apply)(read, extra, whole)
 
 
 def open_like(points: Any, columns: tuple[str, ...], reading: dict[str, Any]) -> Source:
