@@ -103,6 +103,6 @@ def test_an_xarray_brings_the_variables_along_its_rows(cloud, load):
 
 
 def test_opening_an_array_imports_no_heavy_library():
-    code = "import sys; from rmlop_dask.io.sources import open_source; open_source([[1, 2]]); print(*sys.modules)"
+    code = "import sys; from rmlop_dask.io.inputs.sources import open_source as o; o([[1, 2]]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pandas", "pyarrow", "laspy", "h5py", "xarray"} & set(loaded)

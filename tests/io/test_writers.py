@@ -47,7 +47,7 @@ def test_a_round_trip_keeps_millimetres_and_attributes(suffix, remote, survey, t
     assert_allclose(again.points, rows.points, rtol=0, atol=1e-4 if "la" in suffix else 0)
     if suffix != ".npy":
         assert_array_equal(again.attributes["hole"], HOLE)
-        assert_array_equal(again.attributes["green"], rows.attributes["color"][:, 1])
+        assert_array_equal(again.attributes["green"], rows.attributes["color"][:, 1] * (257 if "la" in suffix else 1))
         assert_array_equal(again.attributes["normal"], rows.attributes["normal"])
         assert_array_equal(again.attributes["classification"], rows.attributes["classification"])
 

@@ -15,6 +15,9 @@ AMBIGUOUS_WIDTHS = range(4, 13)
 
 DEGREES = "are longitude and latitude in degrees, beside a height: project them first, to UTM for example"
 
+_TALLNESS = 500  # Height over width beyond which the width is in degrees: less would refuse masts and boreholes.
+_FEWEST_TO_JUDGE = 10  # rows whose extent says anything about their units
+
 _LONGITUDE = re.compile(r"(decimal)?(lon|long|lng|longitude)(deg|degrees|dd)?")
 _LATITUDE = re.compile(r"(decimal)?(lat|latitude)(deg|degrees|dd)?")
 
@@ -57,6 +60,8 @@ def choose_coordinates(reader: Reader, columns: object) -> tuple[str, ...]:
             f"points need two or more numeric columns of coordinates, and there is {listed(chosen) or 'none'} "
             f"among {listed(list(head))}: choose them with --columns"
         )
+    if reader.doubt and columns is None:
+        raise InputError(f"{reader.doubt} (to take them as they are, give --columns {','.join(chosen)})")
     if len(chosen) > 2:
         _refuse_degrees(head, chosen, by_value=columns is None)
     return chosen
@@ -106,12 +111,15 @@ def _refuse_degrees(head: Columns, chosen: tuple[str, ...], by_value: bool) -> N
     elif by_value and len(chosen) == 3 and all(head[name].ndim == 1 for name in chosen) and len(head[chosen[0]]):
         points = np.column_stack([head[name] for name in chosen]).astype(np.float64)
         points = points[np.isfinite(points).all(axis=1)]
-        if len(points) < 10:
-            return
-        extent, reach = np.ptp(points, axis=0), np.sort(np.abs(points[:, :2]).max(axis=0))
-        on_the_globe = reach[0] <= 90 and 1 < reach[1] <= 180
-        if on_the_globe and extent[:2].min() > 0 and extent[:2].max() < min(1, extent[2] / 500):
+        if len(points) >= _FEWEST_TO_JUDGE and look_like_degrees(points):
             raise InputError(
                 f"by their values, columns {chosen[0]!r} and {chosen[1]!r} {DEGREES} "
                 f"(if they are not, give --columns {','.join(chosen)})"
             )
+
+
+def look_like_degrees(points: np.ndarray) -> bool:
+    """Whether finite rows of x, y and z have a tiny footprint on the globe, under a tall height."""
+    extent, reach = np.ptp(points, axis=0), np.sort(np.abs(points[:, :2]).max(axis=0))
+    on_the_globe = reach[0] <= 90 and 1 < reach[1] <= 180
+    return bool(on_the_globe and extent[:2].min() > 0 and extent[:2].max() < min(1, extent[2] / _TALLNESS))

@@ -68,10 +68,13 @@ def _as_numbers(values: np.ndarray) -> np.ndarray:
 
 
 def value_range(values: np.ndarray) -> tuple[int | float, int | float, bool]:
+    """NaN is not whole, and has no part in the range, which runs backwards if there is nothing else."""
     if not len(values):
         return 0, 0, True
-    whole = values.dtype.kind != "f" or bool(np.all(values == np.rint(values)))
-    return values.min().item(), values.max().item(), whole
+    if values.dtype.kind != "f":
+        return values.min().item(), values.max().item(), True
+    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    return low.item(), high.item(), bool(np.all(values == np.rint(values)))
 
 
 @contextmanager

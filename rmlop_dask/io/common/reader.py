@@ -30,6 +30,7 @@ class Reader:
 
     `coordinates` and `kinds` are what the format itself says. `named` is false if the columns' names are made up.
     `rows` is an estimate, for blocks that do not know theirs. `index` are columns that number or group the rows.
+    `doubt` is a reason to think that the coordinates have no common unit. `columns` overrules it.
     """
 
     head: Columns
@@ -41,6 +42,7 @@ class Reader:
     cheap: bool = False
     rows: int = 0
     index: tuple[str, ...] = ()
+    doubt: str | None = None
 
     @property
     def empty(self) -> bool:

@@ -70,7 +70,8 @@ def select(
     wanted_classes = None if classes is None else _classes(head, classes)
     sources: dict[str, tuple[str, ...]] = {name: (name,) for name in head}
     metadata = dict(reader.metadata)
-    normals = names.find_normals(head) if len(head) > 2 and names.NORMAL not in head else None
+    free = [name for name in head if reader.kinds.get(name) != "label"]
+    normals = names.find_normals(free) if len(head) > 2 and names.NORMAL not in head else None
     if normals and all(head[name].dtype.kind in "fi" and head[name].ndim == 1 for name in normals):
         sources = {name: source for name, source in sources.items() if name not in normals} | {names.NORMAL: normals}
         head[names.NORMAL] = np.empty((0, 3), np.result_type(np.float32, *(head[name].dtype for name in normals)))

@@ -27,12 +27,15 @@ def join_tiles(tiles: list[tuple[File, Reader]], coordinates: list[tuple[str, ..
         [(name.lower(), reader.head[name].shape[1:]) for name in chosen]
         for (_, reader), chosen in zip(tiles, coordinates, strict=True)
     ]
-    for (file, reader), shape in zip(tiles, shapes, strict=True):
+    for (file, _), shape in zip(tiles, shapes, strict=True):
         if sorted(shape) != sorted(shapes[0]):
             raise file.error(f"its coordinates differ in name or number from those of {first_file}")
-        crs = [tile.metadata.get("las", {}).get("crs") for tile in (first, reader)]
-        if all(crs) and crs[0] != crs[1]:
-            raise file.error(f"its coordinate reference system differs from that of {first_file}")
+    metadata = dict(first.metadata)
+    if surveys := [(file, reader.metadata["las"]) for file, reader in tiles if "las" in reader.metadata]:
+        from rmlop_dask.io.scans.las.header import join
+
+        joined = join(surveys)
+        metadata = metadata | {"las": joined} if "las" in metadata else metadata
 
     head: Columns = {}
     renames: list[dict[str, str]] = [{} for _ in tiles]
@@ -58,10 +61,6 @@ def join_tiles(tiles: list[tuple[File, Reader]], coordinates: list[tuple[str, ..
         for reader, rename in zip(readers, renames, strict=True)
         for block in converted(reader.blocks, partial(_renamed, rename))
     ]
-    metadata = dict(first.metadata)
-    if "las" in metadata:
-        scales = [reader.metadata["las"]["scales"] for reader in readers if "las" in reader.metadata]
-        metadata["las"] = metadata["las"] | {"scales": np.min(scales, axis=0).tolist()}
     return replace(
         first,
         head=head,

@@ -17,17 +17,22 @@ from .ply import TYPES
 
 
 def write_ply(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Table]) -> None:
+    from_las = "las" in schema.metadata
     schema = replace(schema, metadata={})  # Viewers know normals only as nx, ny and nz.
     blocks = flat.numeric_columns(tables, schema, "PLY")
     first = next(blocks)
     blocks = itertools.chain([first], blocks)
     types = {name: values.dtype for name, values in first.items()}
     wide = [name for name, dtype in types.items() if dtype.kind != "f" and dtype.itemsize == 8]
-    if not wide:
+    colours = [name for name in names.COLOURS if from_las and types.get(name) == np.uint16]
+    if not wide and not colours:
         _write(stream, rows, types, blocks)
         return
     with flat.surveyed(blocks) as (ranges, again):
-        _write(stream, rows, types | {name: _narrowed(name, *ranges[name][:2]) for name in wide}, again)
+        types |= {name: _narrowed(name, *ranges[name][:2]) for name in wide} | dict.fromkeys(colours, np.dtype("u1"))
+        if any(ranges[name][1] > 255 for name in colours):  # Some LAS files hold bytes, against their specification.
+            again = (block | {name: block[name] >> 8 for name in colours} for block in again)
+        _write(stream, rows, types, again)
 
 
 def _narrowed(name: str, low: float, high: float) -> np.dtype:
