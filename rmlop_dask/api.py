@@ -112,7 +112,7 @@ def solve(
         else:
             records = stack.enter_context(passing_scratch(runner, place, inputs))
             columns = ZarrArrays(records.root / "result") if isinstance(records, ZarrScratch) else OutputArrays()
-        summary, model = coordinator.run(runner, records, source, marked, settings, columns, callback)
+        summary, model = coordinator.run(runner, records, coordinator.Job(source, marked, settings), columns, callback)
 
         if output and output.is_zarr and isinstance(columns, ZarrArrays):
             output.publish(columns, summary, model)

@@ -61,7 +61,7 @@ def test_a_run_interrupted_in_every_round_repeats_no_committed_task(job, out, mo
 
 
 def test_a_shuffle_of_several_levels_resumes(job, out, monkeypatch):
-    monkeypatch.setattr("rmlop_dask.engine.stages.shuffle._FAN_OUT", 2)
+    monkeypatch.setattr("rmlop_dask.engine.tasks.routing._FAN_OUT", 2)
     monkeypatch.setattr("rmlop_dask.io.common.table.BLOCK_VALUES", 3000)
     job.interrupt("shuffle", after=3, store=out)
     job.interrupt("gather", store=out)

@@ -17,27 +17,42 @@ from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.steps.renewal import OutputLengths, repulsion_reach
+from rmlop_dask.method.surface.changes import describe_changes
 from rmlop_dask.method.surface.scales import Scales
 from rmlop_dask.params import FillShape, Hole, Settings
 
 from .planning import Workers, make_plan
 from .stages.costs import Outline, cache_bytes, held_bytes
-from .stages.finishing import finish
-from .stages.fitting import SurfaceStats, find_scales, fit_surfaces
+from .stages.finishing import Destination, finish
+from .stages.fitting import Fitting, SurfaceStats, find_scales, fit_surfaces
+from .stages.holes import Evidence, detect
+from .stages.sampling import Draw, sample_disks
 from .stages.shuffle import Chunk, shuffle
-from .stages.starting import Auto, detect, sample_disks, start
-from .stages.stepping import Step, descend, write_start_points
-from .stages.survey import Census, Design, center_on_rows, survey
+from .stages.starting import Auto, Request, start
+from .stages.stepping import Descent, Step, descend, write_start_points
+from .stages.survey import Census, Design, Survey, center_on_rows, survey
 from .tasks.runner import Runner, one_blas_thread
 
 logger = logging.getLogger(__name__)
+
+# A marked hole is refused as far from the data beyond so many times its radius and a patch's. More lets typos pass.
+_FARTHEST_MARK = 2
+_REMAINDER_SLACK = 1.5  # a mark may lie so many times as far off the sketch's span as a typical row does, at no cost
+_APPROXIMATE_DIMENSION, _APPROXIMATE_CHUNK = 14, 50_000  # from here on NN-descent repays its start
+
+
+class Job(NamedTuple):
+    """What a run is asked to do."""
+
+    source: Source
+    holes: list[Hole] | None  # None: they are to be found
+    settings: Settings
 
 
 class Learned(NamedTuple):
     """What the stages before Q know of the input."""
 
-    census: Census
-    design: Design
+    survey: Survey
     holes: list[Hole]
     balls: list[HoleBall]
     chunks: list[Chunk]
@@ -45,18 +60,19 @@ class Learned(NamedTuple):
     n_points: int
     search: Search
     surfaces: list[SurfaceStats]
+    changes: dict[str, float]
+
+    @property
+    def design(self) -> Design:
+        """How the rows are encoded and cut up."""
+        return self.survey.design
 
 
 def run(
-    runner: Runner,
-    scratch: Scratch,
-    source: Source,
-    holes: list[Hole] | None,
-    settings: Settings,
-    columns: OutputArrays,
-    callback: Callable[[Step], object] | None = None,
+    runner: Runner, scratch: Scratch, job: Job, columns: OutputArrays, callback: Callable[[Step], object] | None = None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Repair `source` into `columns`; `holes` of None are to be found. Return the summary and the model's arrays."""
+    """Repair the job's source into `columns`. Return the summary and the model's arrays."""
+    source, holes, settings = job
     with one_blas_thread():
         learned = learn(runner, scratch, source, holes or [], settings)
         sketch, scales, n_points = learned.design.sketch, learned.scales, learned.n_points
@@ -65,7 +81,7 @@ def run(
             if holes is None
             else learned.balls
         )
-        begun = start(runner, scratch, learned.surfaces, scales, n_points, wanted, settings.seed)
+        begun = start(runner, scratch, learned.surfaces, scales, Request(n_points, wanted, settings.seed))
         points = write_start_points(runner, scratch, begun, n_points)
 
         sampled = begun.disks.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
@@ -73,29 +89,23 @@ def run(
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
         lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.border_noise)
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
-        points, status = descend(runner, scratch, points, lengths, learned.search, stepping, callback)
-        filled = finish(runner, scratch, points, begun.fills, lengths, scales.dimension, sketch, source.schema, columns)
+        points, status = descend(runner, scratch, points, Descent(lengths, learned.search, stepping, callback))
+        filled = finish(runner, scratch, points, begun.fills, lengths, Destination(sketch, source.schema, columns))
 
-        statuses = {b.number: s for fill in begun.fills for b, s in zip(fill.balls, fill.statuses, strict=True)}
+        statuses = begun.statuses
         statuses |= {
             number: "nothing missing" for number, s in statuses.items() if s == "filled" and number not in filled
         }
         marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
         left = _as_holes(begun.left, sketch, settings.fill, "left open")
-    summary = {
+    summary = summarize(runner, job, learned, lengths) | {
         "status": status if begun.even else "not even" if scales.manifold else "no manifold",
-        "settings": asdict(settings) | {"holes": "auto" if holes is None else "given"},
-        "counts": _counts(learned) | {"output": n_points, "filled": sum(filled.values())},
-        "estimates": _estimates(learned, lengths),
         "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
         "left_open": [hole.to_json() for hole in left],
         "history": [step._asdict() for step in points.history],
-        "schema": asdict(source.schema),
-        "seconds": runner.seconds,
     }
-    logger.info("estimates: %s", summary["estimates"])
-    model = {"center": sketch.center, "basis": sketch.basis[: sketch.size], "unit": np.array([sketch.unit])}
-    return summary, model | {"chunk_counts": points.counts, "chunk_boxes": points.boxes}
+    summary["counts"] |= {"output": n_points, "filled": sum(filled.values())}
+    return summary, sketch_model(sketch) | {"chunk_counts": points.counts, "chunk_boxes": points.boxes}
 
 
 def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -> tuple[list[Hole], list[Hole]]:
@@ -107,15 +117,19 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
             return [], []
         volume = sum(surface.volume for surface in learned.surfaces)
         radius = packing(scales.dimension) * (volume / learned.n_points) ** (1 / scales.dimension)
-        disks = sample_disks(runner, scratch, "disks", len(learned.chunks), scales, radius, settings.seed)
+        disks = sample_disks(runner, scratch, len(learned.chunks), Draw("0", scales, radius, settings.seed))
         rows = sum(surface.rows for surface in learned.surfaces)
-        found, left = detect(runner, scratch, disks, scales, rows, _in_sketch(settings.max_hole_radius, sketch))
+        evidence = Evidence(scales, rows, _in_sketch(settings.max_hole_radius, sketch))
+        found, left = detect(runner, scratch, disks, evidence)
         return _as_holes(found, sketch, settings.fill, "found"), _as_holes(left, sketch, settings.fill, "left open")
 
 
-def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings) -> Learned:
-    """Bring P into chunks, and fit each chunk's surface."""
-    censuses, blocks, design = survey(runner, scratch, source, settings)
+def learn(
+    runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings, per_row: bool = False
+) -> Learned:
+    """Bring P into chunks, and fit each chunk's surface. `per_row` keeps what became of each row, and its origin."""
+    surveyed = survey(runner, scratch, source, settings, per_row)
+    design = surveyed.design
     memory = _fit_memory(runner, design.outline, settings)
 
     def hold(dimension: int, fitted: bool) -> None:
@@ -126,15 +140,15 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
             scratch.cache_bytes = min(scratch.cache_bytes, held)
 
     hold(design.outline.dimension, False)
-    holes, sketch = center_on_rows(runner, scratch, blocks, censuses, holes), design.sketch
+    holes, sketch = center_on_rows(runner, scratch, surveyed, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
     balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
-    chunks = shuffle(runner, scratch, blocks, censuses, design, settings.seed, centers)
+    chunks = shuffle(runner, scratch, surveyed, settings.seed, centers)
     scales = find_scales(runner, scratch, chunks, sketch, settings)
-    beyond = np.maximum(sketch.remainder(given) - 1.5 * design.remainder, 0)
+    beyond = np.maximum(sketch.remainder(given) - _REMAINDER_SLACK * design.remainder, 0)
     for ball, gap in zip(balls, np.hypot(np.min([chunk.gaps for chunk in chunks], axis=0), beyond), strict=True):
-        if gap > 2 * (ball.radius + scales.radius):
+        if gap > _FARTHEST_MARK * (ball.radius + scales.radius):
             raise InputError(
                 f"hole {ball.number} is far from all data: its radius is {ball.radius * sketch.unit:.4g}, "
                 f"and the nearest point is {gap * sketch.unit:.4g} from its center"
@@ -142,16 +156,39 @@ def learn(runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], s
     n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
     search = choose_search(settings.neighbors, scales.dimension, n_points / len(chunks))
     hold(scales.dimension, False)
-    surfaces = fit_surfaces(runner, scratch, chunks, sketch, scales, n_points, search)
+    surfaces = fit_surfaces(runner, scratch, chunks, design, Fitting(scales, n_points, search, per_row))
     hold(scales.dimension, True)
-    census = Census(*map(sum, zip(*censuses, strict=True)))
-    return Learned(census, design, holes, balls, chunks, scales, n_points, search, surfaces)
+    changes = describe_changes([surface.changes for surface in surfaces], sketch.unit)
+    return Learned(surveyed, holes, balls, chunks, scales, n_points, search, surfaces, changes)
+
+
+def summarize(runner: Runner, job: Job, learned: Learned, lengths: OutputLengths | None = None) -> dict[str, Any]:
+    """The summary of a run that filled no holes and took no steps. `lengths` are those of its even sample, if any."""
+    estimates = _estimates(learned, lengths)
+    logger.info("estimates: %s", estimates)
+    return {
+        "status": "done" if learned.scales.manifold else "no manifold",
+        "settings": asdict(job.settings) | {"holes": "auto" if job.holes is None else "given"},
+        "counts": _counts(learned),
+        "estimates": estimates,
+        "changes": learned.changes,
+        "holes": [],
+        "left_open": [],
+        "history": [],
+        "schema": asdict(job.source.schema),
+        "seconds": runner.seconds,
+    }
+
+
+def sketch_model(sketch: Sketch) -> dict[str, np.ndarray]:
+    """The arrays that a result keeps of the sketch."""
+    return {"center": sketch.center, "basis": sketch.basis[: sketch.size], "unit": np.array([sketch.unit])}
 
 
 def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     """A k-d tree slows with the intrinsic dimension, and NN-descent does not, but costs far more to start."""
     if asked == "auto":
-        return "approximate" if dimension >= 14 and chunk_size >= 50_000 else "exact"
+        return "approximate" if dimension >= _APPROXIMATE_DIMENSION and chunk_size >= _APPROXIMATE_CHUNK else "exact"
     return "approximate" if asked == "approximate" else "exact"
 
 
@@ -176,7 +213,8 @@ def _as_holes(gaps: list[Gap], sketch: Sketch, fill: FillShape, status: str) -> 
 
 
 def _counts(learned: Learned) -> dict[str, int]:
-    census, used = learned.census, sum(chunk.rows for chunk in learned.chunks)
+    census = Census(*map(sum, zip(*learned.survey.censuses, strict=True)))
+    used = sum(chunk.rows for chunk in learned.chunks)
     thinned = learned.design.last_key < 2**64 - 2
     unused = census.rows - census.blank - census.partial - used
     return {
@@ -189,14 +227,11 @@ def _counts(learned: Learned) -> dict[str, int]:
     }
 
 
-def _estimates(learned: Learned, lengths: OutputLengths) -> dict[str, Any]:
+def _estimates(learned: Learned, lengths: OutputLengths | None) -> dict[str, Any]:
     sketch, scales, surfaces = learned.design.sketch, learned.scales, learned.surfaces
-    measured = {
-        "noise": scales.noise,
-        "spacing": lengths.spacing,
-        "attraction_radius": scales.radius,
-        "repulsion_radius": lengths.reach,
-    }
+    measured = {"noise": scales.noise, "attraction_radius": scales.radius}
+    if lengths is not None:
+        measured |= {"spacing": lengths.spacing, "repulsion_radius": lengths.reach}
     return {
         "dimension": scales.dimension,
         "manifold": scales.manifold,

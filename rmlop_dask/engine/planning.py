@@ -176,6 +176,6 @@ def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
 
 
 def _some_rows(count: int, block: Block) -> np.ndarray:
-    points = record_of(block)["points"]
+    points = record_of(block).points
     points = points[evenly(len(points), min(len(points), count))]
     return np.unique(points[np.isfinite(points).all(1)], axis=0)

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from rmlop_dask import repair
-from rmlop_dask.engine.stages.stepping import Step
+from rmlop_dask.engine.stages.stepping import FIELD, Step
 from rmlop_dask.engine.tasks.cluster import connect
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.common.folders import Folder
@@ -116,8 +116,8 @@ def worker_counters(dask_worker: Any) -> tuple[int, int, int, float]:
 
 def halo_bytes(root: Folder) -> int:
     """The places and gradients, in R^3, of the foreign points that all chunks' gradients read."""
-    scratch, names = ZarrScratch(root), [name for name in (root / "field").files() if "zarr.json" not in name]
-    return 48 * sum(len(v) for name in names for k, v in scratch.get(f"field/{name}").items() if k.startswith("halo_"))
+    scratch, names = ZarrScratch(root), [name for name in (root / FIELD.folder).files() if "zarr.json" not in name]
+    return 48 * sum(len(rows) for name in names for rows in FIELD.get(scratch, name).halo.values())
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import zarr
 
 import rmlop_dask as rmlop
 from rmlop_dask import datasets
-from rmlop_dask.engine.stages.survey import digest, read_block, record_of
+from rmlop_dask.engine.stages.survey import INPUT, digest, read_block, record_of
 from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
 from rmlop_dask.io.inputs.sources import open_source
 from rmlop_dask.io.outputs.writers import write_file
@@ -51,7 +51,7 @@ def read_as_a_run_does(path: Path) -> None:
     for number, block in enumerate(source.blocks):
         digest(record := record_of(block))
         if not source.cheap:
-            scratch.put(f"input/{number}", record)
+            INPUT.put(scratch, record, number)
         digest(read_block(scratch, number, block if source.cheap else None))
     scratch.root.remove()
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from rmlop_dask import datasets, repair
-from rmlop_dask.engine.stages import starting
+from rmlop_dask.engine.stages import holes
 from rmlop_dask.method.steps.step import FIRST_LENGTH, LENGTH_RANGE, LONGEST_MOVE
 
 
@@ -70,7 +70,7 @@ def off_sphere(points):
 
 
 def test_a_dented_fill_recovers_under_the_steps_and_not_without_tau(watched, monkeypatch):
-    cloud, fill_hole = datasets.sphere(8000, noise=0.003), starting.fill_hole
+    cloud, fill_hole = datasets.sphere(8000, noise=0.003), holes.fill_hole
 
     def dented(*arguments):
         points, *rest = fill_hole(*arguments)
@@ -83,7 +83,7 @@ def test_a_dented_fill_recovers_under_the_steps_and_not_without_tau(watched, mon
         _, spacing, rounds = watched(cloud.points, cloud.holes, 2500, chunk_size=200, **options)
         return [off_sphere(state.points).max() / spacing for state in (rounds[0], rounds[-1])]
 
-    monkeypatch.setattr(starting, "fill_hole", dented)
+    monkeypatch.setattr(holes, "fill_hole", dented)
     before, after = depths()
     assert before > 0.5
     assert after < 0.5 * before

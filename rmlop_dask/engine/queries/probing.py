@@ -12,7 +12,10 @@ Block = Table | Callable[[], Table]
 Keep = Callable[[np.ndarray], np.ndarray]
 
 _TREE_COLUMNS = 16  # above this, matrix products beat a k-d tree
-_PRODUCT_VALUES = 1 << 22
+_PRODUCT_VALUES = 1 << 22  # distances in one product: it bounds the memory
+# Of rows that a filter keeps, a block gives so many times its even share, or one part in so many of the whole sample.
+# More serve a filter that keeps rows of few blocks, and send more to the coordinator.
+_SHARES, _PARTS = 4, 16
 
 
 def table_of(block: Block) -> Table:
@@ -23,9 +26,9 @@ def table_of(block: Block) -> Table:
 def sample(runner: Runner, source: Source, count: int, keep: Keep | None = None) -> np.ndarray:
     """About `count` finite rows at random, or all of them; with `keep`, only of those that it marks."""
     share = 1.0 if keep else count / max(source.rows, 1)
-    most = -(-4 * count // len(source.blocks)) if keep else count
+    most = -(-_SHARES * count // len(source.blocks)) if keep else count
     items = list(enumerate(source.blocks))
-    rows = np.concatenate(runner.map("sample", partial(_sample, share, max(most, count // 16), keep), items))
+    rows = np.concatenate(runner.map("sample", partial(_sample, share, max(most, count // _PARTS), keep), items))
     return np.random.default_rng(0).permutation(rows)[:count]
 
 

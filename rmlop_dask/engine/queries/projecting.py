@@ -19,10 +19,12 @@ from rmlop_dask.method.placing.projection import REACH, LocalManifold, complete
 
 from .probing import table_of
 
-_LANDMARKS = 2048
+_LANDMARKS, _FEWEST_LANDMARKS = 2048, 16  # in all, and of a chunk: more ask fewer chunks, and cost each row more
 _BATCH_VALUES = 1 << 23  # coordinates that pass through the coordinator at a time
-_TASK_VALUES = 1 << 19
-_ROUNDS = 3
+_TASK_VALUES, _FEWEST_TASK_ROWS = 1 << 19, 2048  # a larger task rebuilds its chunk less often, and shares out worse
+_FRAME_VALUES = 8 * _TASK_VALUES  # coordinates whose frames are fitted at once: it bounds the memory
+_ROUNDS = 3  # the chunks that an incomplete row may wander through: each is a round of tasks
+_ROUNDING = 1e-6  # in spacings: widens a bound, so that rounding does not rule out the nearest chunk
 _LARGEST = 1e100  # squares of larger values overflow
 _BOX_SLACK = 3.0  # how far a point may lie outside its chunk's stored box, in spacings
 
@@ -142,7 +144,7 @@ class Manifold:
         task = partial(_bound, self._sketch, landmarks)
         routed = runner.map("route", task, [(part,) for part in self._cut(rows)])
         places, marks, limits = map(np.concatenate, zip(*routed, strict=True))
-        limits += 1e-6 * self._spacing
+        limits += _ROUNDING * self._spacing
         # A chunk can hold a row's nearest point only if it comes within twice the limit of the row's landmark.
         widest, centers = np.zeros(len(landmarks)), self._sketch.project(landmarks)[:, None]
         np.maximum.at(widest, marks, limits)
@@ -161,13 +163,13 @@ class Manifold:
 
     def _indexed(self, runner: Runner) -> _Index:
         if self._index is None:
-            task = partial(_survey, self._sketch, max(_LANDMARKS // len(self._counts), 16))
+            task = partial(_survey, self._sketch, max(_LANDMARKS // len(self._counts), _FEWEST_LANDMARKS))
             boxes, landmarks = zip(*runner.map("index", task, [(chunk.own,) for chunk in self._chunks]), strict=True)
             self._index = _Index(np.array(boxes), np.concatenate(landmarks))
         return self._index
 
     def _cut(self, rows: np.ndarray) -> list[np.ndarray]:
-        size = max(_TASK_VALUES // len(self._sketch.center), 2048)
+        size = max(_TASK_VALUES // len(self._sketch.center), _FEWEST_TASK_ROWS)
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
@@ -193,5 +195,5 @@ def _feet(chunk: _Chunk, targets: np.ndarray, starts: np.ndarray) -> tuple[np.nd
 
 def _frames(chunk: _Chunk) -> np.ndarray:
     piece, own = chunk.piece()
-    parts = np.array_split(np.arange(own), 1 + own * len(chunk.sketch.center) // (8 * _TASK_VALUES))
+    parts = np.array_split(np.arange(own), 1 + own * len(chunk.sketch.center) // _FRAME_VALUES)
     return np.concatenate([piece.frames(rows).astype(np.float32) for rows in parts])

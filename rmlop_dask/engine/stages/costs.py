@@ -24,6 +24,21 @@ _COPIED_BYTES = 115_000_000  # on a worker, the packed copies of records and the
 _UNEVEN = 1.25  # a large chunk beside the mean
 _MOST_HALO = 5  # beyond this, smaller chunks would save little memory, and cost much time
 _SURE_HALO = 3  # noise inflates the first guess at the dimension, which must not get a job refused
+_FEWEST_THINNED = 100_000  # thinning keeps at least so many rows: they cost little, and average out the noise
+# The sketch is fitted to so many values, within these counts of rows: more steady its directions, and slow the start.
+_SKETCH_VALUES, _SKETCH_ROWS = 2**25, (1000, 20_000)
+_CHUNK_ROWS = 2**18  # narrow rows in a chunk: larger chunks have less halo, and need more memory
+_LONE_LOAD = 0.05  # a job under this share of a full chunk is one chunk, since a second thread would not pay
+_MOST_LOAD = 4  # the full chunks that `chunk_size` may put in one
+# Two tasks may take this share of the room: the less while halos are under `_CHEAP_HALO`, so that scratch data fit too.
+_CHEAP_HALO, _ROOM_SHARES = 0.16, (0.6, 0.9)
+_HALO_FILL, _RAGGED = 0.7, 0.85  # measured: how full a halo's cells are, and its shell's width beside a cube's
+_CACHE_PARTS = 12  # a worker caches records in one part of its memory in so many: the rest is for tasks
+_CURLED = 1.25  # with room to curl, a chunk has so much more border
+_HELD_SHARE, _LEAST_HELD = (
+    0.8,
+    8e6,
+)  # of the room that tasks leave, and in bytes: less spills sooner, more risks the aim
 
 
 class Outline(NamedTuple):
@@ -44,27 +59,27 @@ class Outline(NamedTuple):
 
 def rows_used(rows: float, settings: Settings) -> int:
     """How many of the distinct valid rows are used."""
-    return math.ceil(min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), 100_000)))
+    return math.ceil(min(rows, max(_ROWS_PER_OUTPUT * (settings.n_points or rows), _FEWEST_THINNED)))
 
 
 def sketch_rows(columns: int) -> int:
     """How many rows the sketch is fitted to."""
-    return int(np.clip(2**25 // columns, 1000, 20_000))
+    return int(np.clip(_SKETCH_VALUES // columns, *_SKETCH_ROWS))
 
 
 def chunk_count(outline: Outline, settings: Settings) -> int:
     """How many chunks hold the rows and their outputs. The result depends on it, so it must not on the machine."""
     rows, outputs = outline.rows, settings.n_points or outline.rows
-    load = max(rows, 2 * outputs) * max(1, (outline.width + 8) / 32) / 2**18
+    load = max(rows, 2 * outputs) * max(1, (outline.width + 8) / 32) / _CHUNK_ROWS
     if settings.chunk_size:
-        return max(min(math.ceil(outputs / settings.chunk_size), rows // FEWEST_ROWS), math.ceil(load / 4), 1)
-    if load < 0.05:
+        return max(min(math.ceil(outputs / settings.chunk_size), rows // FEWEST_ROWS), math.ceil(load / _MOST_LOAD), 1)
+    if load < _LONE_LOAD:
         return 1
     # Even counts keep two or more threads busy to the end of a stage. A modest job has more, until two tasks fit; and
     # while halos are cheap, until scratch data fit too.
     chunks, room = 2 * math.ceil(load / 2), _allowance(outline, outputs, 4)
     while (halo := halo_share(outline, outputs, chunks + 2)) < _MOST_HALO:
-        if 2 * max(_chunk_bytes(outline, outputs, chunks)) < (0.6 if halo < 0.16 else 0.9) * room:
+        if 2 * max(_chunk_bytes(outline, outputs, chunks)) < _ROOM_SHARES[halo >= _CHEAP_HALO] * room:
             break
         chunks += 2
     return chunks
@@ -73,8 +88,8 @@ def chunk_count(outline: Outline, settings: Settings) -> int:
 def halo_share(outline: Outline, outputs: int, chunks: int) -> float:
     """The rows that a chunk reads of others, as a share of its own: a shell round a ragged cube."""
     rows, dimension = max(outline.rows, 1), outline.dimension
-    reach = 0.7 * CELL * halo_size(dimension, rows / outputs)
-    side = 1 + 0.85 * (reach * chunks / rows) ** (1 / dimension)
+    reach = _HALO_FILL * CELL * halo_size(dimension, rows / outputs)
+    side = 1 + _RAGGED * (reach * chunks / rows) ** (1 / dimension)
     return float(min(side ** min(dimension, math.log2(chunks)) - 1, chunks - 1, 48))
 
 
@@ -88,16 +103,16 @@ def task_bytes(outline: Outline, settings: Settings) -> int:
 
 def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
     """How much of a worker's memory keeps the records that it used last."""
-    return most if memory is None else min(most, memory // 12)
+    return most if memory is None else min(most, memory // _CACHE_PARTS)
 
 
 def held_bytes(outline: Outline, settings: Settings, chunks: int, itemsize: int, fitted: bool) -> int:
     """The scratch data that the calling process may hold beside two tasks, before or after surfaces are `fitted`."""
     outputs = settings.n_points or outline.rows
-    curled = 1.25 if outline.sketch > outline.dimension + 1 else 1  # with room to curl, a chunk has more border
+    curled = _CURLED if outline.sketch > outline.dimension + 1 else 1
     fitting, placing = _chunk_bytes(outline, outputs, chunks)
     tasks = 2 * curled * (placing if fitted else fitting)
-    return int(max(0.8 * (_allowance(outline, outputs, itemsize) - tasks), 8e6))
+    return int(max(_HELD_SHARE * (_allowance(outline, outputs, itemsize) - tasks), _LEAST_HELD))
 
 
 def _allowance(outline: Outline, outputs: int, itemsize: int) -> float:

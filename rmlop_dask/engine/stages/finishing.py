@@ -9,7 +9,8 @@ import numpy as np
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.common.table import Kind, Schema
 from rmlop_dask.io.outputs.store import OutputArrays
-from rmlop_dask.io.scratch.scratch import Record, Scratch
+from rmlop_dask.io.scratch.records import RecordKind, join, map_arrays, take
+from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.sketch import Sketch
 from rmlop_dask.method.geometry.tree import points_at
 from rmlop_dask.method.holes.balls import HoleBall, depths, hole_weights
@@ -18,13 +19,48 @@ from rmlop_dask.method.placing.attributes import blend
 from rmlop_dask.method.placing.lift import lift, nearness_weights
 from rmlop_dask.method.steps.renewal import OutputLengths, border_variance, settle
 
-from .fitting import load_surface
-from .shuffle import join
-from .starting import HolePoints, chunks_round, collect, surroundings
-from .stepping import Neighborhood, Points, load_seeds
-from .survey import attributes_of
+from .fitting import CARRIED, SURFACE, load_surface
+from .halos import Homes, collect
+from .holes import FILL, HolePoints, chunks_round, surroundings
+from .stepping import FIELD, STEP, Neighborhood, Points, load_seeds
+from .survey import Attributes
 
-_BLOCK_VALUES = 1 << 19
+_BLOCK_VALUES = 1 << 19  # coordinates in a block of the output: larger blocks mean fewer files, and coarser reads
+_FEWEST_BLOCK_ROWS = 256  # so that very wide rows do not get a file each
+_BACKED = 0.5  # a point with less support than this counts as filling its hole
+
+
+class Lifted(NamedTuple):
+    """A chunk's final points."""
+
+    points: np.ndarray  # in the sketch
+    rows: np.ndarray  # whole, and encoded
+    support: np.ndarray
+    hole: np.ndarray
+    tau: np.ndarray
+    variance: np.ndarray
+    attributes: Attributes
+
+
+class HoleRows(NamedTuple):
+    """What replaces the lifted values of some holes' points."""
+
+    homes: Homes
+    rows: np.ndarray
+    variance: np.ndarray
+    attributes: Attributes
+
+
+LIFTED = RecordKind("lifted", Lifted)
+HOLE_ROWS = RecordKind("hole_rows", HoleRows)
+
+
+class Destination(NamedTuple):
+    """Where the output goes, and how encoded rows become its rows."""
+
+    sketch: Sketch
+    schema: Schema
+    columns: OutputArrays
 
 
 class Slice(NamedTuple):
@@ -33,7 +69,12 @@ class Slice(NamedTuple):
     chunk: int
     start: int
     stop: int
-    hole_records: list[str]
+    hole_records: list[int]
+
+
+def block_rows(schema: Schema, rows: int) -> int:
+    """The rows in a block of an output that has `rows` in all."""
+    return min(max(_BLOCK_VALUES // len(schema.columns), _FEWEST_BLOCK_ROWS), rows)
 
 
 def finish(
@@ -42,31 +83,28 @@ def finish(
     points: Points,
     fills: Sequence[HolePoints],
     lengths: OutputLengths,
-    dimension: int,
-    sketch: Sketch,
-    schema: Schema,
-    columns: OutputArrays,
+    destination: Destination,
 ) -> dict[int, int]:
     """Write the output, chunk after chunk, and return how many points fill each hole."""
+    sketch, schema, columns = destination
     kinds = {f"attribute_{i}": kind for i, kind in enumerate(schema.kinds.values())}
     held = [near for near in points.neighborhoods if points.counts[near.chunk]]
     task = partial(_lift, scratch, lengths, kinds, points.history[-1].number, points.renewal)
     like = join(runner.map("lift", task, [(near,) for near in held]))
-    for folder in ("surface", "carried", "field", "step", "fill"):
-        scratch.drop(folder)
+    for kind in (SURFACE, CARRIED, FIELD, STEP, FILL):
+        kind.drop(scratch)
 
     fills = [fill for fill in fills if fill.counts]
-    items = [
-        (f"hole_rows/{i}", f.balls, chunks_round(points.boxes, f.balls, lengths.spacing)) for i, f in enumerate(fills)
-    ]
-    solved = runner.map("hole_rows", partial(_solve_hole, scratch, lengths.spacing, dimension, kinds), items)
-    hole_records: list[list[str]] = [[] for _ in points.counts]
-    for (name, _, _), (chunks, _) in zip(items, solved, strict=True):
+    items = [(i, fill.balls, chunks_round(points.boxes, fill.balls, lengths.spacing)) for i, fill in enumerate(fills)]
+    solving = _Solving(lengths.spacing, points.dimension, kinds)
+    solved = runner.map("hole_rows", partial(_solve_hole, scratch, solving), items)
+    hole_records: list[list[int]] = [[] for _ in points.counts]
+    for number, (chunks, _) in enumerate(solved):
         for chunk in chunks:
-            hole_records[chunk].append(name)
+            hole_records[chunk].append(number)
 
     edges = np.cumsum([0, *points.counts]).tolist()
-    block = min(max(_BLOCK_VALUES // len(schema.columns), 256), edges[-1])
+    block = block_rows(schema, edges[-1])
     columns.create(_output(like, sketch, schema.dtype), edges[-1], block)
     blocks: list[list[Slice]] = [[] for _ in range(0, edges[-1], block)]
     for chunk in (near.chunk for near in held):
@@ -81,76 +119,91 @@ def finish(
 
 def _lift(
     scratch: Scratch, lengths: OutputLengths, kinds: Mapping[str, Kind], step: int, renewal: int, near: Neighborhood
-) -> Record:
-    """Write `lifted/c`, and return it without its rows."""
-    carried = scratch.get(f"carried/{near.chunk}")
-    surface = load_surface(scratch, near.chunk, carried["rest"])
-    points, field = scratch.get(f"step/{step}/{near.chunk}")["points"], scratch.get(f"field/{renewal}/{near.chunk}")
+) -> Lifted:
+    """Write `LIFTED`, and return it without its rows."""
+    carried = CARRIED.get(scratch, near.chunk)
+    surface = load_surface(scratch, near.chunk, carried.rest)
+    points, (field, exposed, _) = STEP.get(scratch, step, near.chunk).points, FIELD.get(scratch, renewal, near.chunk)
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
-    points, support, by_fill = settle(points, field["exposed"], surface, seeds, lengths)
-    rows, variance = lift(surface, points, field["frames"], support > 0)
-    variance += border_variance(points, field["border_distance"], by_fill, surface, lengths) * (support == 1)
+    points, support, by_fill = settle(points, exposed, surface, seeds, lengths)
+    rows, variance = lift(surface, points, field.frames, support > 0)
+    variance += border_variance(points, field.border_distance, by_fill, surface, lengths) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):
         tau[loose] = hole_weights(points[loose], support[loose], near.balls)
         hole[loose] = np.array([ball.number for ball in near.balls])[depths(points[loose], near.balls)[1]]
-    record = {"points": points, "rows": rows, "support": support, "hole": hole, "tau": tau, "variance": variance}
+    attributes = {}
     if kinds:
         index, weights = nearness_weights(points_at(surface.tree, np.arange(surface.tree.size)), points, dimension + 2)
-        record |= {name: blend(carried[name], kind, index, weights) for name, kind in kinds.items()}
-    scratch.put(f"lifted/{near.chunk}", record)
-    return {name: values[:0].copy() for name, values in record.items()}
+        attributes = {name: blend(carried.attributes[name], kind, index, weights) for name, kind in kinds.items()}
+    lifted = Lifted(points, rows, support, hole, tau, variance, attributes)
+    LIFTED.put(scratch, lifted, near.chunk)
+    return map_arrays(lambda values: values[:0].copy(), lifted)
+
+
+class _Solving(NamedTuple):
+    spacing: float
+    dimension: int
+    kinds: Mapping[str, Kind]
 
 
 def _solve_hole(
-    scratch: Scratch,
-    spacing: float,
-    dimension: int,
-    kinds: Mapping[str, Kind],
-    name: str,
-    balls: list[HoleBall],
-    chunks: list[int],
+    scratch: Scratch, how: _Solving, number: int, balls: list[HoleBall], chunks: list[int]
 ) -> tuple[list[int], dict[int, int]]:
     """Write the final rows of some holes' points. Return the chunks that they are in, and each hole's count."""
-    record = collect(scratch, "lifted", chunks, surroundings(balls, spacing))
-    ours = np.flatnonzero(np.isin(record["hole"], [ball.number for ball in balls]))
-    backed = np.flatnonzero(record["support"] == 1)
+    spacing, dimension, kinds = how
+    near, homes = collect(partial(LIFTED.get, scratch), chunks, surroundings(balls, spacing))
+    ours = np.flatnonzero(np.isin(near.hole, [ball.number for ball in balls]))
+    backed = np.flatnonzero(near.support == 1)
     if not len(ours) or not len(backed):
         return [], {}
-    arrays = (record[key] for key in ("points", "rows", "support", "variance"))
+    flat = all(ball.flat for ball in balls)
     rows, variance = solve_hole_rows(
-        *arrays, dimension=dimension, spacing=spacing, flat=all(ball.flat for ball in balls)
+        near.points, near.rows, near.support, near.variance, dimension=dimension, spacing=spacing, flat=flat
     )
-    new = {"chunk": record["chunk"][ours], "row": record["row"][ours], "rows": rows[ours], "variance": variance[ours]}
+    attributes = {}
     if kinds:
-        shore, index, weights = shore_weights(record["points"], backed, ours, dimension, spacing)
-        new |= {key: blend(record[key][shore], kind, index, weights) for key, kind in kinds.items()}
-    scratch.put(name, new)
-    holes, counts = np.unique(record["hole"][ours[record["support"][ours] < 0.5]], return_counts=True)
-    return np.unique(new["chunk"]).tolist(), dict(zip(holes.tolist(), counts.tolist(), strict=True))
+        shore, index, weights = shore_weights(near.points, backed, ours, dimension, spacing)
+        attributes = {name: blend(near.attributes[name][shore], kind, index, weights) for name, kind in kinds.items()}
+    HOLE_ROWS.put(scratch, HoleRows(take(homes, ours), rows[ours], variance[ours], attributes), number)
+    holes, counts = np.unique(near.hole[ours[near.support[ours] < _BACKED]], return_counts=True)
+    return np.unique(homes.chunk[ours]).tolist(), dict(zip(holes.tolist(), counts.tolist(), strict=True))
 
 
 def _write(
     scratch: Scratch, sketch: Sketch, dtype: str, columns: OutputArrays, start: int, slices: list[Slice]
 ) -> None:
-    parts = []
-    for chunk, first, last, hole_records in slices:
-        part = {name: values[first:last].copy() for name, values in scratch.get(f"lifted/{chunk}").items()}
-        for new in map(scratch.get, hole_records):
-            here = (new["chunk"] == chunk) & (first <= new["row"]) & (new["row"] < last)
-            for name in new.keys() & part.keys():
-                part[name] = part[name].astype(np.result_type(part[name], new[name]), copy=False)
-                part[name][new["row"][here] - first] = new[name][here]
-        parts.append(part)
-    columns.write(start, _output(join(parts), sketch, dtype))
+    columns.write(start, _output(join([_final_rows(scratch, part) for part in slices]), sketch, dtype))
 
 
-def _output(record: Record, sketch: Sketch, dtype: str) -> Record:
+def _final_rows(scratch: Scratch, part: Slice) -> Lifted:
+    """Some of a chunk's lifted points, with the rows that their holes were solved for."""
+    lifted = map_arrays(lambda values: values[part.start : part.stop].copy(), LIFTED.get(scratch, part.chunk))
+    for number in part.hole_records:
+        new = HOLE_ROWS.get(scratch, number)
+        chunk, row = new.homes
+        new = take(new, np.flatnonzero((chunk == part.chunk) & (part.start <= row) & (row < part.stop)))
+        put = partial(_replaced, new.homes.row - part.start)
+        lifted = lifted._replace(
+            rows=put(lifted.rows, new.rows),
+            variance=put(lifted.variance, new.variance),
+            attributes={name: put(values, new.attributes[name]) for name, values in lifted.attributes.items()},
+        )
+    return lifted
+
+
+def _replaced(rows: np.ndarray, values: np.ndarray, new: np.ndarray) -> np.ndarray:
+    values = values.astype(np.result_type(values, new), copy=False)
+    values[rows] = new
+    return values
+
+
+def _output(lifted: Lifted, sketch: Sketch, dtype: str) -> dict[str, np.ndarray]:
     return {
-        "points": sketch.decode(record["rows"]).astype(dtype, copy=False),
-        "hole": np.where(record["support"] < 0.5, record["hole"], np.int32(-1)),
-        "tau": record["tau"],
-        "uncertainty": (np.sqrt(record["variance"] + sketch.variance) * sketch.unit).astype(np.float32),
-        **attributes_of(record),
+        "points": sketch.decode(lifted.rows).astype(dtype, copy=False),
+        "hole": np.where(lifted.support < _BACKED, lifted.hole, np.int32(-1)),
+        "tau": lifted.tau,
+        "uncertainty": (np.sqrt(lifted.variance + sketch.variance) * sketch.unit).astype(np.float32),
+        **lifted.attributes,
     }

@@ -1,16 +1,25 @@
 """What a chunk reads of its neighbours: a halo of P, by landmarks, and a halo of Q, by distance."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rmlop_dask.io.scratch.scratch import Record, Scratch
+from rmlop_dask.io.scratch.records import Typed, join, map_arrays, take
+from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import Search, neighbors
 from rmlop_dask.method.geometry.partition import Cells, box_distances, cells_near, scouts
 
-from .shuffle import join, take
+from .shuffle import CELLS, ROWS, Rows
 
-_CANDIDATES = 48
+_CANDIDATES = 48  # the nearest chunks that a halo may draw on: more serve higher dimensions, and lengthen each task
+
+
+class Homes(NamedTuple):
+    """Where each of some points is kept."""
+
+    chunk: np.ndarray
+    row: np.ndarray
 
 
 def candidates(boxes: np.ndarray, chunk: int) -> list[tuple[int, float]]:
@@ -28,25 +37,25 @@ def halo_cells(
     if not others:
         return {}
     reach = max(neighbors(own.landmarks, scouts(own, count), count)[1].max(), 2 * own.radii.max())
-    cells = {other: scratch.get(f"cells/{other}") for other, distance in others if distance <= reach}
+    cells = {other: CELLS.get(scratch, other) for other, distance in others if distance <= reach}
     if not cells:
         return {}
-    return _rows_in(cells, cells_near(own, Cells(**join(list(cells.values()))), count, search))
+    return _rows_in(cells, cells_near(own, join(list(cells.values())), count, search))
 
 
 def rows_round(scratch: Scratch, centers: np.ndarray, chunks: Sequence[int], count: int) -> dict[int, np.ndarray]:
     """For each of the `chunks` that has any, the rows in the `count` cells nearest to one of the `centers`."""
-    cells = {chunk: scratch.get(f"cells/{chunk}") for chunk in chunks}
-    landmarks = np.concatenate([record["landmarks"] for record in cells.values()])
+    cells = {chunk: CELLS.get(scratch, chunk) for chunk in chunks}
+    landmarks = np.concatenate([record.landmarks for record in cells.values()])
     near = np.zeros(len(landmarks), bool)
     near[neighbors(landmarks, centers, min(count, len(near)))[0]] = True
     return _rows_in(cells, near)
 
 
-def _rows_in(cells: dict[int, Record], near: np.ndarray) -> dict[int, np.ndarray]:
-    masks = np.split(near, np.cumsum([len(record["sizes"]) for record in cells.values()])[:-1])
+def _rows_in(cells: dict[int, Cells], near: np.ndarray) -> dict[int, np.ndarray]:
+    masks = np.split(near, np.cumsum([len(record.sizes) for record in cells.values()])[:-1])
     return {
-        other: np.flatnonzero(np.repeat(mask, record["sizes"]))
+        other: np.flatnonzero(np.repeat(mask, record.sizes))
         for (other, record), mask in zip(cells.items(), masks, strict=True)
         if mask.any()
     }
@@ -54,12 +63,12 @@ def _rows_in(cells: dict[int, Record], near: np.ndarray) -> dict[int, np.ndarray
 
 def rows_with_halo(
     scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search, stride: int = 1
-) -> tuple[Record, int]:
+) -> tuple[Rows, int]:
     """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
-    own = {name: np.ascontiguousarray(values[::stride]) for name, values in scratch.get(f"rows/{chunk}").items()}
-    halo = halo_cells(scratch, Cells(**scratch.get(f"cells/{chunk}")), others, count, search)
-    parts = [take(scratch.get(f"rows/{other}"), rows[rows % stride == 0]) for other, rows in halo.items()]
-    return join([own, *parts]), len(own["rows"])
+    own = map_arrays(lambda values: np.ascontiguousarray(values[::stride]), ROWS.get(scratch, chunk))
+    halo = halo_cells(scratch, CELLS.get(scratch, chunk), others, count, search)
+    parts = [take(ROWS.get(scratch, other), rows[rows % stride == 0]) for other, rows in halo.items()]
+    return join([own, *parts]), len(own.rows)
 
 
 def within(boxes: np.ndarray, box: np.ndarray, reach: float) -> list[int]:
@@ -80,3 +89,16 @@ def near_box(points: np.ndarray, box: np.ndarray, reach: float) -> np.ndarray:
 def in_balls(points: np.ndarray, balls: Sequence[tuple[np.ndarray, float]]) -> np.ndarray:
     """The rows in any of some balls."""
     return np.unique(np.concatenate([near_box(points, center[None], radius) for center, radius in balls]))
+
+
+def collect(
+    load: Callable[[int], Typed], chunks: Sequence[int], balls: Sequence[tuple[np.ndarray, float]]
+) -> tuple[Typed, Homes]:
+    """The rows of some chunks' records whose `points` lie in any of the balls, and where they came from."""
+    parts, homes = [], []
+    for chunk in chunks:
+        record: Any = load(chunk)
+        rows = in_balls(record.points, balls)
+        parts.append(take(record, rows))
+        homes.append(Homes(np.full(len(rows), chunk), rows))
+    return join(parts), join(homes)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
-from rmlop_dask.io.scratch.scratch import Record, Scratch
-from rmlop_dask.method.geometry.least_squares import SparseRows
+from rmlop_dask.io.scratch.records import RecordKind, take
+from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import Search
 from rmlop_dask.method.geometry.partition import bounds
 from rmlop_dask.method.holes.balls import HoleBall
@@ -30,12 +30,52 @@ from rmlop_dask.params import Settings
 
 from .fitting import load_surface
 from .halos import adjacent, near_box
-from .starting import HolePoints, Start, chunks_round
+from .holes import FILL, HolePoints, chunks_round
+from .sampling import DISKS
+from .starting import Start
 
 # Fields are renewed after this much movement, in spacings, or so many steps. Above three dimensions a field is read
 # from far more points, and so both costs more and lasts longer.
 _STALE_MOVE, _STALE_STEPS = 0.5, 12
 _DRIFT = 2.0  # how far beyond its first box a chunk's points are looked for, in spacings
+_HALO_REACHES = 1.5  # a halo's least width, in reaches of the repulsion: wider lasts through more movement, at a cost
+_START = "start"  # stands for the number of the step before step 0
+
+
+class StepState(NamedTuple):
+    """A chunk's points after a step, and the gradient there."""
+
+    points: np.ndarray
+    gradient: np.ndarray
+
+
+class StoredField(NamedTuple):
+    """What a renewal leaves for a chunk's steps."""
+
+    field: Field
+    exposed: np.ndarray  # which of its points are near a border
+    halo: dict[int, np.ndarray]  # the rows of other chunks that the field reads
+
+
+STEP = RecordKind("step", StepState)  # by the step's number, and the chunk
+FIELD = RecordKind("field", StoredField)  # by the number of the step that renewed it, and the chunk
+
+
+class Descent(NamedTuple):
+    """How the steps are taken."""
+
+    lengths: OutputLengths
+    search: Search
+    settings: Settings
+    callback: Callable[["Step"], object] | None
+
+
+class _Round(NamedTuple):
+    lengths: OutputLengths
+    search: Search
+    number: int
+    renewal: int  # the step whose fields it uses
+    length: float
 
 
 class Step(NamedTuple):
@@ -66,7 +106,7 @@ class Neighborhood(NamedTuple):
 
 
 class Points(NamedTuple):
-    """Q after the steps: the records `step/last/c`, with the fields `field/renewal/c`."""
+    """Q after the steps: the last step's `STEP` records, with the last renewal's `FIELD`."""
 
     dimension: int
     counts: np.ndarray
@@ -81,7 +121,7 @@ class Points(NamedTuple):
 
 
 def write_start_points(runner: Runner, scratch: Scratch, begun: Start, n_points: int) -> Points:
-    """Write `step/start/c`: each chunk's disk sample and share of the fills, thinned to exactly `n_points` in all."""
+    """Write the first `STEP`: each chunk's disk sample and share of the fills, thinned to exactly `n_points` in all."""
     disks, fills = begun.disks, [fill for fill in begun.fills if fill.counts]
     available = disks.counts.copy()
     for chunk, count in (pair for fill in fills for pair in fill.counts.items()):
@@ -95,7 +135,7 @@ def write_start_points(runner: Runner, scratch: Scratch, begun: Start, n_points:
     names = [[fill.name for fill in near] for near in touching]
     items = [(chunk, int(count), names[chunk]) for chunk, count in enumerate(counts)]
     boxes = np.array(runner.map("sample", partial(_write_start, scratch, disks.name), items))
-    scratch.drop("disks")
+    DISKS.drop(scratch)
     beside = adjacent(boxes, (HALO + _DRIFT) * disks.spacing)
     balls = [
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]
@@ -106,16 +146,9 @@ def write_start_points(runner: Runner, scratch: Scratch, begun: Start, n_points:
     )
 
 
-def descend(
-    runner: Runner,
-    scratch: Scratch,
-    points: Points,
-    lengths: OutputLengths,
-    search: Search,
-    settings: Settings,
-    callback: Callable[[Step], object] | None,
-) -> tuple[Points, str]:
+def descend(runner: Runner, scratch: Scratch, points: Points, descent: Descent) -> tuple[Points, str]:
     """Step until the force is small (Eq. 17), and say why the steps ended."""
+    lengths, search, settings, callback = descent
     unit = lengths.spacing * math.sqrt(points.counts.sum())
     items = [(near,) for near in points.neighborhoods if points.counts[near.chunk]]
     history: list[Step] = []
@@ -124,11 +157,11 @@ def descend(
         due = moved > _STALE_MOVE or number - renewal >= _STALE_STEPS * max(points.dimension / 3, 1)
         stale, renewal = renewal, number if due else renewal
         pressed = lengths._replace(reach=lengths.reach * pressure(number, points.dimension))
-        parts = runner.map("steps", partial(_step, scratch, pressed, search, number, renewal, length), items)
+        parts = runner.map("steps", partial(_step, scratch, _Round(pressed, search, number, renewal, length)), items)
         total = Sums(*map(math.fsum, zip(*parts, strict=True)))
-        scratch.drop(f"step/{number - 1}" if number else "step/start")
+        STEP.drop(scratch, number - 1 if number else _START)
         if stale != renewal:
-            scratch.drop(f"field/{stale}")
+            FIELD.drop(scratch, stale)
         length = step_length(total) if number else FIRST_LENGTH
         step = Step(number, math.sqrt(total.move2) / unit, math.sqrt(total.force2) / unit, length, renewal == number)
         history.append(step)
@@ -142,62 +175,46 @@ def descend(
 
 def load_seeds(scratch: Scratch, near: Neighborhood, sketch: int) -> np.ndarray:
     """The starting points of the fills that a chunk may touch."""
-    return np.concatenate([np.zeros((0, sketch)), *(scratch.get(name)["points"] for name in near.fills)])
+    return np.concatenate([np.zeros((0, sketch)), *(FILL.get(scratch, name).points for name in near.fills)])
 
 
 def _write_start(scratch: Scratch, disks: str, chunk: int, count: int, fills: Sequence[str]) -> np.ndarray:
-    parts = [record["points"][record["chunk"] == chunk] for record in map(scratch.get, fills)]
-    points = np.concatenate([scratch.get(f"{disks}/{chunk}")["points"], *parts])
+    parts = [fill.points[fill.chunk == chunk] for fill in (FILL.get(scratch, name) for name in fills)]
+    points = np.concatenate([DISKS.get(scratch, disks, chunk).points, *parts])
     points = points.take(evenly(len(points), count), axis=0)
-    scratch.put(f"step/start/{chunk}", {"points": points, "gradient": np.zeros_like(points)})
+    STEP.put(scratch, StepState(points, np.zeros_like(points)), _START, chunk)
     return bounds(points)
 
 
-def _step(
-    scratch: Scratch,
-    lengths: OutputLengths,
-    search: Search,
-    number: int,
-    renewal: int,
-    length: float,
-    near: Neighborhood,
-) -> Sums:
+def _step(scratch: Scratch, now: _Round, near: Neighborhood) -> Sums:
     """Move a chunk and its halo by the last gradient, and take the gradient there.
 
     A neighbour moves its own points by the same arithmetic, so one round of tasks serves a whole step.
     """
-    last = f"step/{number - 1 if number else 'start'}"
+    last = now.number - 1 if now.number else _START
 
     def moved(chunk: int, rows: np.ndarray | None = None) -> np.ndarray:
-        before = scratch.get(f"{last}/{chunk}")
-        points, forces = (
-            before[name] if rows is None else before[name].take(rows, axis=0) for name in ("points", "gradient")
-        )
-        return advance(points, forces, length, LONGEST_MOVE * lengths.spacing)
+        before = STEP.get(scratch, last, chunk)
+        points, forces = before if rows is None else take(before, rows)
+        return advance(points, forces, now.length, LONGEST_MOVE * now.lengths.spacing)
 
     own = moved(near.chunk)
-    if renewal == number:
-        _renew(scratch, lengths, search, number, near, own, moved)
-    record = scratch.get(f"field/{renewal}/{near.chunk}")
-    halo = [moved(other, record[f"halo_{other}"]) for other in near.others if f"halo_{other}" in record]
-    points = np.concatenate([own, *halo])
-    forces = gradient(points, _field(record), lengths.reach)
-    scratch.put(f"step/{number}/{near.chunk}", {"points": own, "gradient": forces})
-    before = scratch.get(f"{last}/{near.chunk}")
-    return sums(own, forces, before["points"], before["gradient"])
+    if now.renewal == now.number:
+        _renew(scratch, now, near, own, moved)
+    stored = FIELD.get(scratch, now.renewal, near.chunk)
+    points = np.concatenate([own, *(moved(other, rows) for other, rows in stored.halo.items())])
+    forces = gradient(points, stored.field, now.lengths.reach)
+    STEP.put(scratch, StepState(own, forces), now.number, near.chunk)
+    before = STEP.get(scratch, last, near.chunk)
+    return sums(own, forces, before.points, before.gradient)
 
 
 def _renew(
-    scratch: Scratch,
-    lengths: OutputLengths,
-    search: Search,
-    number: int,
-    near: Neighborhood,
-    own: np.ndarray,
-    moved: Callable[[int], np.ndarray],
+    scratch: Scratch, now: _Round, near: Neighborhood, own: np.ndarray, moved: Callable[[int], np.ndarray]
 ) -> None:
     """Write the chunk's field, and as its halo of Q the foreign points that the field reads."""
-    box, reach = bounds(own), max(HALO * lengths.spacing, 1.5 * lengths.reach)
+    lengths, search = now.lengths, now.search
+    box, reach = bounds(own), max(HALO * lengths.spacing, _HALO_REACHES * lengths.reach)
     offered, parts = {}, [own]
     for other in near.others:
         theirs = moved(other)
@@ -211,16 +228,11 @@ def _renew(
     used = np.arange(len(points) + 1) < len(own)
     used[field.neighbors], used[field.laplacian.columns] = True, True
     place = np.append(np.cumsum(used[:-1], dtype=np.int32) - 1, np.int32(-1))
-    record: Record = dict(zip(Field._fields[:6], field[:6], strict=True)) | field.laplacian._asdict()
-    record |= {"exposed": exposed, "neighbors": place[field.neighbors], "columns": place[field.laplacian.columns]}
-    start = len(own)
+    laplacian = field.laplacian._replace(columns=place[field.laplacian.columns])
+    field = field._replace(neighbors=place[field.neighbors], laplacian=laplacian)
+    halo, start = {}, len(own)
     for other, rows in offered.items():
         if (wanted := used[start : start + len(rows)]).any():
-            record[f"halo_{other}"] = rows[wanted]
+            halo[other] = rows[wanted]
         start += len(rows)
-    scratch.put(f"field/{number}/{near.chunk}", record)
-
-
-def _field(record: Record) -> Field:
-    laplacian = SparseRows(*(record[name] for name in SparseRows._fields))
-    return Field._make([*(record[name] for name in Field._fields[:7]), laplacian])
+    FIELD.put(scratch, StoredField(field, exposed, halo), now.number, near.chunk)

@@ -1,7 +1,7 @@
 """The first pass: count the rows, sample them, and from the sample design the sketch and the chunks."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,8 @@ import numpy as np
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Source, Table
-from rmlop_dask.io.scratch.scratch import Record, Scratch
+from rmlop_dask.io.scratch.records import RecordKind, arrays_of, join
+from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.identity import INVALID, distinct, row_keys
 from rmlop_dask.method.geometry.partition import Partition, fit_partition, sample_volumes
 from rmlop_dask.method.geometry.sketch import MAX_SKETCH, Sketch, fit_sketch
@@ -21,9 +22,34 @@ from .costs import FEWEST_ROWS, Outline, chunk_count, rows_used, sketch_rows
 
 MAX_COLUMNS = 65_536
 MAX_UPSAMPLING = 1000
-_SAMPLE_PER_CHUNK = 100
+_SAMPLE_PER_CHUNK = 100  # sampled rows behind each cut: more make chunks more equal, and the one task that cuts longer
+_SPARE_SAMPLE = 1.2  # how much more is sampled than is needed, so that chance seldom forces a second pass
+_SAMPLE_GROWTH = 4  # how much more the next pass samples, if repeats left too few
+_LIKELY_WIDTH = 64  # the columns of an encoded row that are assumed, until the sketch is fitted
+_MOST_PARTIAL = 0.1  # the share of rows with gaps that may be left out: beyond it the rest are a biased sample
+# Sampled rows for the first guess at the dimension, the cuts (at least) and the typical remainder. More are steadier,
+# and slow the start of a small job.
+_DIMENSION_ROWS, _PARTITION_ROWS, _REMAINDER_ROWS = 1000, 2000, 200
 
 Block = Callable[[], Table] | Table
+Attributes = dict[str, np.ndarray]
+"""Attributes are known by their place, as `attribute_0` and so on, so their names cannot collide with ours."""
+
+
+class InputRows(NamedTuple):
+    """A block of the input."""
+
+    points: np.ndarray
+    attributes: Attributes
+
+
+class _Sample(NamedTuple):
+    keys: np.ndarray
+    points: np.ndarray
+
+
+INPUT = RecordKind("input", InputRows)  # a copy of each block that is dear to read
+_SAMPLE = RecordKind("sample", _Sample)
 
 
 class Census(NamedTuple):
@@ -42,51 +68,65 @@ class Design(NamedTuple):
     partition: Partition
     last_key: int  # rows with greater keys are not used
     remainder: float  # the typical distance of a row from the sketch's span, in sketch units
+    dropped: float  # the same from the directions that the output keeps
     outline: Outline  # its rows and its dimension are first guesses
 
 
-def as_record(table: Table, name: str = "points") -> Record:
-    """A table's arrays in one record. Attributes are known by their place, so their names cannot collide."""
-    return {name: table.points} | {f"attribute_{i}": values for i, values in enumerate(table.attributes.values())}
+class Survey(NamedTuple):
+    """What the first pass found."""
+
+    censuses: list[Census]
+    blocks: list[Block | None]  # None where `INPUT` has a copy
+    design: Design
+    per_row: bool  # whether the run gives every row back
 
 
-def attributes_of(record: Record) -> Record:
-    """The attributes in a record."""
-    return {name: values for name, values in record.items() if name.startswith("attribute_")}
+class _Pass(NamedTuple):
+    attempt: int
+    seed: int
+    share: float  # of the rows, to sample
+    keep: bool  # whether to write `INPUT`
 
 
-def read_block(scratch: Scratch, number: int, block: Block | None) -> Record:
+def read_block(scratch: Scratch, number: int, block: Block | None) -> InputRows:
     """A block of the input, from the input itself, or from the copy that the survey kept."""
-    return scratch.get(f"input/{number}") if block is None else record_of(block)
+    return INPUT.get(scratch, number) if block is None else record_of(block)
 
 
-def record_of(block: Block) -> Record:
+def reread_block(scratch: Scratch, number: int, block: Block | None, surveyed: int) -> InputRows:
+    """A block of the input, which must still have the digest that the survey took."""
+    record = read_block(scratch, number, block)
+    if block is not None and digest(record) != surveyed:
+        raise InputError("the input changed while it was being read: run again when nothing writes to it")
+    return record
+
+
+def record_of(block: Block) -> InputRows:
     """A block, read from the input itself."""
-    return as_record(block if isinstance(block, Table) else block())
+    table = block if isinstance(block, Table) else block()
+    return InputRows(table.points, {f"attribute_{i}": values for i, values in enumerate(table.attributes.values())})
 
 
-def survey(
-    runner: Runner, scratch: Scratch, source: Source, settings: Settings
-) -> tuple[list[Census], list[Block | None], Design]:
-    """Each block's census, how to read it again, and the design.
+def survey(runner: Runner, scratch: Scratch, source: Source, settings: Settings, per_row: bool = False) -> Survey:
+    """Each block's census, how to read it again, and the design. A run `per_row` passes on the rows it cannot use.
 
     The sample is the distinct rows with the least keys, so it is the same however the input is ordered or cut.
     """
     columns = len(source.schema.columns)
     check_columns(columns, settings)
     keep = not source.cheap
-    share = min(1.2 * _sample_size(source.rows, columns, settings) / max(source.rows, 1), 1.0)
+    share = min(_SPARE_SAMPLE * _sample_size(source.rows, columns, settings) / max(source.rows, 1), 1.0)
     blocks: list[Block | None] = list(source.blocks)
     for attempt in range(64):
-        task = partial(_survey_block, scratch, attempt, settings.seed, share, keep and not attempt)
+        task = partial(_survey_block, scratch, _Pass(attempt, settings.seed, share, keep and not attempt))
         censuses = runner.map("survey", task, list(enumerate(blocks)))
-        _check_rows(Census(*map(sum, zip(*censuses, strict=True))), source)
+        _check_rows(Census(*map(sum, zip(*censuses, strict=True))), source, per_row)
         blocks = [None] * len(blocks) if keep else blocks
         design = runner.call("sketch", _design, scratch, attempt, len(blocks), share, settings)
-        scratch.drop(f"sample/{attempt}")
+        _SAMPLE.drop(scratch, attempt)
         if design is not None:
-            return censuses, blocks, design
-        share = min(4 * share, 1.0)
+            return Survey(censuses, blocks, design, per_row)
+        share = min(_SAMPLE_GROWTH * share, 1.0)
     raise AssertionError("a sample of all rows always gives a design")
 
 
@@ -96,25 +136,23 @@ def is_unchanged(runner: Runner, scratch: Scratch, source: Source, censuses: Map
     return digests == [census.digest for census in censuses.values()]
 
 
-def digest(record: Record) -> int:
+def digest(record: InputRows) -> int:
     """A checksum of a block's coordinates and attributes."""
     value = 0
-    for values in record.values():
+    for values in arrays_of(record):
         value = zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data, value)
     return value
 
 
-def center_on_rows(
-    runner: Runner, scratch: Scratch, blocks: Sequence[Block | None], censuses: Sequence[Census], holes: list[Hole]
-) -> list[Hole]:
+def center_on_rows(runner: Runner, scratch: Scratch, surveyed: Survey, holes: list[Hole]) -> list[Hole]:
     """The holes, with a centre for each that was given as a row."""
-    starts = np.cumsum([0] + [census.rows for census in censuses])
+    starts = np.cumsum([0] + [census.rows for census in surveyed.censuses])
     asked: dict[int, list[int]] = {}
     for row in (hole.row for hole in holes if hole.row is not None):
         if row >= starts[-1]:
             raise InputError(f"a hole is centred on row {row:,}, and the input's rows are 0 to {starts[-1] - 1:,}")
         asked.setdefault(int(np.searchsorted(starts, row, "right")) - 1, []).append(row)
-    items = [(number, np.array(rows) - starts[number], blocks[number]) for number, rows in asked.items()]
+    items = [(number, np.array(rows) - starts[number], surveyed.blocks[number]) for number, rows in asked.items()]
     fetched = runner.map("survey", partial(_fetch_rows, scratch), items)
     centers = {
         row: values[i] for rows, values in zip(asked.values(), fetched, strict=True) for i, row in enumerate(rows)
@@ -126,7 +164,7 @@ def center_on_rows(
 
 
 def _sample_size(rows: float, columns: int, settings: Settings) -> int:
-    likely = Outline(int(rows), columns, min(columns, 64), min(columns, MAX_SKETCH), 2)
+    likely = Outline(int(rows), columns, min(columns, _LIKELY_WIDTH), min(columns, MAX_SKETCH), 2)
     return max(sketch_rows(columns), _SAMPLE_PER_CHUNK * chunk_count(likely, settings))
 
 
@@ -150,28 +188,26 @@ def check_size(rows: float, settings: Settings) -> None:
         raise InputError(f"n_points is {settings.n_points:,}, and at most {MAX_UPSAMPLING} times the input's rows")
 
 
-def _check_rows(census: Census, source: Source) -> None:
+def _check_rows(census: Census, source: Source, per_row: bool) -> None:
     source.check_selected(census.rows)
     if census.rows == census.blank:
         raise InputError("the input is empty: no row has a finite coordinate")
-    if census.partial > 0.1 * (census.rows - census.blank):
+    if not per_row and census.partial > _MOST_PARTIAL * (census.rows - census.blank):
         raise InputError(
             f"{census.partial:,} of {census.rows - census.blank:,} rows have missing (NaN or infinite) coordinates, "
-            "and at most 10% can be left out: drop the columns that have gaps, or impute them"
+            f"and at most {_MOST_PARTIAL:.0%} can be left out: drop the columns that have gaps, or impute them"
         )
 
 
-def _survey_block(
-    scratch: Scratch, attempt: int, seed: int, share: float, keep: bool, number: int, block: Block | None
-) -> Census:
+def _survey_block(scratch: Scratch, how: _Pass, number: int, block: Block | None) -> Census:
     record = read_block(scratch, number, block)
-    if keep:
-        scratch.put(f"input/{number}", record)
-    points = record["points"]
-    keys, finite = row_keys(points, seed)
-    chosen = np.flatnonzero(keys <= np.uint64(_last_key(share)))
+    if how.keep:
+        INPUT.put(scratch, record, number)
+    points = record.points
+    keys, finite = row_keys(points, how.seed)
+    chosen = np.flatnonzero(keys <= np.uint64(_last_key(how.share)))
     chosen = chosen[distinct(keys[chosen])]
-    scratch.put(f"sample/{attempt}/{number}", {"keys": keys[chosen], "points": points[chosen]})
+    _SAMPLE.put(scratch, _Sample(keys[chosen], points[chosen]), how.attempt, number)
     blank = int(np.count_nonzero(finite == 0))
     return Census(len(points), blank, int(np.count_nonzero(keys == INVALID)) - blank, digest(record))
 
@@ -186,9 +222,7 @@ def _last_key(share: float) -> int:
 
 def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings: Settings) -> Design | None:
     """The design, or None if the sample is too small for it."""
-    parts = [scratch.get(f"sample/{attempt}/{number}") for number in range(blocks)]
-    keys, sample = (np.concatenate([part[name] for part in parts]) for name in ("keys", "points"))
-    del parts
+    keys, sample = join([_SAMPLE.get(scratch, attempt, number) for number in range(blocks)])
     order = distinct(keys)
     sample = sample[order]
     columns, first = sample.shape[1], sketch_rows(sample.shape[1])
@@ -199,13 +233,16 @@ def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings:
     check_size(rows, settings)
 
     sketch = fit_sketch(sample[:first], settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
-    dimension = settings.dimension or sample_volumes(sketch.project(sample[:1000]))[1]
+    dimension = settings.dimension or sample_volumes(sketch.project(sample[:_DIMENSION_ROWS]))[1]
     outline = Outline(rows_used(rows, settings), columns, sketch.width, sketch.size, dimension)
     chunks = chunk_count(outline, settings)
-    partition = fit_partition(sketch.project(sample[: min(wanted, max(2000, 2 * _SAMPLE_PER_CHUNK * chunks))]), chunks)
-    remainder = float(np.median(sketch.remainder(sample[:200])))
-    return Design(sketch, partition, _last_key(outline.rows / rows), remainder, outline)
+    cut_by = min(wanted, max(_PARTITION_ROWS, 2 * _SAMPLE_PER_CHUNK * chunks))
+    partition, some = fit_partition(sketch.project(sample[:cut_by]), chunks), sample[:_REMAINDER_ROWS]
+    remainder, dropped = float(np.median(sketch.remainder(some))), 0.0
+    if len(sketch.basis) and not sketch.whole:
+        dropped = float(np.median(np.linalg.norm((some - sketch.decode(sketch.encode(some))) / sketch.unit, axis=1)))
+    return Design(sketch, partition, _last_key(outline.rows / rows), remainder, dropped, outline)
 
 
 def _fetch_rows(scratch: Scratch, number: int, rows: np.ndarray, block: Block | None) -> np.ndarray:
-    return read_block(scratch, number, block)["points"][rows].astype(float)
+    return read_block(scratch, number, block).points[rows].astype(float)
