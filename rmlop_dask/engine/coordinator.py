@@ -25,10 +25,8 @@ from .planning import Workers, make_plan
 from .stages.costs import Outline, cache_bytes, held_bytes
 from .stages.finishing import Destination, finish
 from .stages.fitting import Fitting, SurfaceStats, find_scales, fit_surfaces
-from .stages.holes import Evidence, detect
-from .stages.sampling import Draw, sample_disks
 from .stages.shuffle import Chunk, shuffle
-from .stages.starting import Auto, Request, start
+from .stages.starting import Auto, Request, Start, start
 from .stages.stepping import Descent, Step, descend, write_start_points
 from .stages.survey import Census, Design, Survey, center_on_rows, survey
 from .tasks.runner import Runner, one_blas_thread
@@ -76,12 +74,7 @@ def run(
     with one_blas_thread():
         learned = learn(runner, scratch, source, holes or [], settings)
         sketch, scales, n_points = learned.design.sketch, learned.scales, learned.n_points
-        wanted = (
-            Auto(_in_sketch(settings.max_hole_radius, sketch), settings.fill == "flat")
-            if holes is None
-            else learned.balls
-        )
-        begun = start(runner, scratch, learned.surfaces, scales, Request(n_points, wanted, settings.seed))
+        begun = _start(runner, scratch, job, learned)
         points = write_start_points(runner, scratch, begun, n_points)
 
         sampled = begun.disks.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
@@ -109,19 +102,16 @@ def run(
 
 
 def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -> tuple[list[Hole], list[Hole]]:
-    """The holes that `run` would fill unasked, and the gaps that it would leave open."""
+    """The holes that `run` would fill unasked, and the gaps that it would leave open or fail to close."""
     with one_blas_thread():
         learned = learn(runner, scratch, source, [], settings)
-        sketch, scales = learned.design.sketch, learned.scales
-        if not scales.manifold:
+        if not learned.scales.manifold:
             return [], []
-        volume = sum(surface.volume for surface in learned.surfaces)
-        radius = packing(scales.dimension) * (volume / learned.n_points) ** (1 / scales.dimension)
-        disks = sample_disks(runner, scratch, len(learned.chunks), Draw("0", scales, radius, settings.seed))
-        rows = sum(surface.rows for surface in learned.surfaces)
-        evidence = Evidence(scales, rows, _in_sketch(settings.max_hole_radius, sketch))
-        found, left = detect(runner, scratch, disks, evidence)
-        return _as_holes(found, sketch, settings.fill, "found"), _as_holes(left, sketch, settings.fill, "left open")
+        begun, sketch = _start(runner, scratch, Job(source, None, settings), learned), learned.design.sketch
+        found, statuses = _as_holes(begun.found, sketch, settings.fill, "found"), begun.statuses
+        failed = [replace(hole, status=statuses[i]) for i, hole in enumerate(found) if statuses[i] != "filled"]
+        left = _as_holes(begun.left, sketch, settings.fill, "left open")
+    return [hole for i, hole in enumerate(found) if statuses[i] == "filled"], left + failed
 
 
 def learn(
@@ -190,6 +180,13 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
     if asked == "auto":
         return "approximate" if dimension >= _APPROXIMATE_DIMENSION and chunk_size >= _APPROXIMATE_CHUNK else "exact"
     return "approximate" if asked == "approximate" else "exact"
+
+
+def _start(runner: Runner, scratch: Scratch, job: Job, learned: Learned) -> Start:
+    settings = job.settings
+    auto = Auto(_in_sketch(settings.max_hole_radius, learned.design.sketch), settings.fill == "flat")
+    request = Request(learned.n_points, auto if job.holes is None else learned.balls, settings.seed)
+    return start(runner, scratch, learned.surfaces, learned.scales, request)
 
 
 def _fit_memory(runner: Runner, outline: Outline, settings: Settings) -> int | None:

@@ -88,3 +88,14 @@ def test_a_found_centre_is_right_in_every_column():
     centers = np.array([hole.center for hole in find_holes(cloud.points, sketch_size=6)])
     assert len(centers) == 2
     assert all(reach(centers, center) < radius for center, radius in cloud.holes)
+
+
+@pytest.mark.parametrize(("seed", "n_points"), [(0, 400), (1, 1000), (2, 400), (3, 700)])
+def test_the_list_is_what_repair_fills_even_where_holes_are_barely_clear(seed, n_points):
+    points = plane(4000, seed=seed)
+    centers = [(x, y) for x in (-0.6, 0, 0.6) for y in (-0.6, 0, 0.6)]
+    points = points[(np.linalg.norm(points[:, None, :2] - centers, axis=2) > np.linspace(0.06, 0.18, 9)).all(1)]
+    filled = [hole for hole in repair(points, n_points=n_points, max_steps=0).holes if hole.status == "filled"]
+    assert filled
+    listed = find_holes(points, n_points=n_points)
+    assert [(*hole.center, hole.radius) for hole in listed] == [(*hole.center, hole.radius) for hole in filled]
