@@ -91,7 +91,7 @@ def run(
         }
         marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
         left = _as_holes(begun.left, sketch, settings.fill, "left open")
-    summary = summarize(runner, job, learned, lengths) | {
+    summary: dict[str, Any] = summarize(runner, job, learned, lengths) | {
         "status": status if begun.even else "not even" if scales.manifold else "no manifold",
         "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
         "left_open": [hole.to_json() for hole in left],

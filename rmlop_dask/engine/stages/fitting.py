@@ -91,7 +91,7 @@ class Fitting(NamedTuple):
 
 class _Probing(NamedTuple):
     sketch: int
-    count: int  # of each probe's neighbours
+    neighbors: int  # of each probe
     probes: int  # in each chunk
     stride: int
 
