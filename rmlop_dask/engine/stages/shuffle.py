@@ -23,7 +23,7 @@ class RoutedRows(NamedTuple):
     rows: np.ndarray
     keys: np.ndarray
     attributes: Attributes
-    origin: np.ndarray | None  # only for a run that gives the rows back: each one's block, and its row in that
+    origin: np.ndarray | None  # only for a run that gives the rows back: each one's block, and its selected row there
 
 
 class Rows(NamedTuple):
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 class Origins(NamedTuple):
     """Each input row that came to a chunk, repeats too."""
 
-    origin: np.ndarray  # its block, and its row in that
+    origin: np.ndarray  # its block, and its place among the selected rows there
     place: np.ndarray  # its row among the chunk's `Rows`
 
 
@@ -82,8 +82,7 @@ def shuffle(runner: Runner, scratch: Scratch, surveyed: Survey, seed: int, cente
 
 def _scatter(scratch: Scratch, how: _Scattering, number: int, block: Block | None, surveyed: int) -> list[Piece]:
     record = reread_block(scratch, number, block, surveyed)
-    if how.per_row:
-        record = record._replace(attributes={})
+    record = (record._replace(attributes={}) if how.per_row else record).selection()
     keys = row_keys(record.points, how.seed)[0]
     used = np.flatnonzero(keys <= np.uint64(how.design.last_key))
     if len(used) < len(keys):

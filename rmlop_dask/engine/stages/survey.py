@@ -1,7 +1,7 @@
 """The first pass: count the rows, sample them, and from the sample design the sketch and the chunks."""
 
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Source, Table
-from rmlop_dask.io.scratch.records import RecordKind, arrays_of, join
+from rmlop_dask.io.scratch.records import RecordKind, arrays_of, join, take
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.identity import INVALID, distinct, row_keys
 from rmlop_dask.method.geometry.partition import Partition, fit_partition, sample_volumes
@@ -41,6 +41,13 @@ class InputRows(NamedTuple):
 
     points: np.ndarray
     attributes: Attributes
+    selected: np.ndarray | None = None  # the rows to work on, if not all
+
+    def selection(self) -> "InputRows":
+        """The selected rows alone."""
+        if self.selected is None:
+            return self
+        return take(InputRows(self.points, self.attributes), np.flatnonzero(self.selected))
 
 
 class _Sample(NamedTuple):
@@ -48,17 +55,18 @@ class _Sample(NamedTuple):
     points: np.ndarray
 
 
-INPUT = RecordKind("input", InputRows)  # a copy of each block that is dear to read
+INPUT = RecordKind("input", InputRows)  # a copy of each block that is dear to read: whole only in a run `per_row`
 _SAMPLE = RecordKind("sample", _Sample)
 
 
 class Census(NamedTuple):
     """The rows of a block, or of the whole input."""
 
-    rows: int
+    rows: int  # that are selected
+    unselected: int  # of other classes
     blank: int  # with no finite coordinate
     partial: int  # with some
-    digest: int  # of the values, by which a change is noticed
+    digest: int  # of all values, by which a change is noticed
 
 
 class Design(NamedTuple):
@@ -76,7 +84,8 @@ class Survey(NamedTuple):
     """What the first pass found."""
 
     censuses: list[Census]
-    blocks: list[Block | None]  # None where `INPUT` has a copy
+    originals: Sequence[Block]  # the input's whole blocks
+    blocks: list[Block | None]  # the same, or None where `INPUT` has a copy
     design: Design
     per_row: bool  # whether the run gives every row back
 
@@ -86,6 +95,7 @@ class _Pass(NamedTuple):
     seed: int
     share: float  # of the rows, to sample
     keep: bool  # whether to write `INPUT`
+    per_row: bool
 
 
 def read_block(scratch: Scratch, number: int, block: Block | None) -> InputRows:
@@ -104,7 +114,8 @@ def reread_block(scratch: Scratch, number: int, block: Block | None, surveyed: i
 def record_of(block: Block) -> InputRows:
     """A block, read from the input itself."""
     table = block if isinstance(block, Table) else block()
-    return InputRows(table.points, {f"attribute_{i}": values for i, values in enumerate(table.attributes.values())})
+    attributes = {f"attribute_{i}": values for i, values in enumerate(table.attributes.values())}
+    return InputRows(table.points, attributes, table.selected)
 
 
 def survey(runner: Runner, scratch: Scratch, source: Source, settings: Settings, per_row: bool = False) -> Survey:
@@ -116,23 +127,25 @@ def survey(runner: Runner, scratch: Scratch, source: Source, settings: Settings,
     check_columns(columns, settings)
     keep = not source.cheap
     share = min(_SPARE_SAMPLE * _sample_size(source.rows, columns, settings) / max(source.rows, 1), 1.0)
-    blocks: list[Block | None] = list(source.blocks)
+    blocks: list[Block | None] = list(source.whole_blocks)
+    censuses: list[Census] = []
     for attempt in range(64):
-        task = partial(_survey_block, scratch, _Pass(attempt, settings.seed, share, keep and not attempt))
-        censuses = runner.map("survey", task, list(enumerate(blocks)))
+        task = partial(_survey_block, scratch, _Pass(attempt, settings.seed, share, keep and not attempt, per_row))
+        counted = runner.map("survey", task, list(enumerate(blocks)))
+        censuses = censuses or counted  # a copy may lack the rows of other classes
         _check_rows(Census(*map(sum, zip(*censuses, strict=True))), source, per_row)
         blocks = [None] * len(blocks) if keep else blocks
         design = runner.call("sketch", _design, scratch, attempt, len(blocks), share, settings)
         _SAMPLE.drop(scratch, attempt)
         if design is not None:
-            return Survey(censuses, blocks, design, per_row)
+            return Survey(censuses, source.whole_blocks, blocks, design, per_row)
         share = min(_SAMPLE_GROWTH * share, 1.0)
     raise AssertionError("a sample of all rows always gives a design")
 
 
 def is_unchanged(runner: Runner, scratch: Scratch, source: Source, censuses: Mapping[int, Census]) -> bool:
     """Whether the blocks that an earlier attempt surveyed still hold the same values."""
-    digests = runner.map("check", partial(_digest_block, scratch), [(n, source.blocks[n]) for n in censuses])
+    digests = runner.map("check", partial(_digest_block, scratch), [(n, source.whole_blocks[n]) for n in censuses])
     return digests == [census.digest for census in censuses.values()]
 
 
@@ -145,15 +158,15 @@ def digest(record: InputRows) -> int:
 
 
 def center_on_rows(runner: Runner, scratch: Scratch, surveyed: Survey, holes: list[Hole]) -> list[Hole]:
-    """The holes, with a centre for each that was given as a row."""
-    starts = np.cumsum([0] + [census.rows for census in surveyed.censuses])
+    """The holes, with a centre for each that was given as a row. Rows of every class count."""
+    starts = np.cumsum([0] + [census.rows + census.unselected for census in surveyed.censuses])
     asked: dict[int, list[int]] = {}
     for row in (hole.row for hole in holes if hole.row is not None):
         if row >= starts[-1]:
             raise InputError(f"a hole is centred on row {row:,}, and the input's rows are 0 to {starts[-1] - 1:,}")
         asked.setdefault(int(np.searchsorted(starts, row, "right")) - 1, []).append(row)
-    items = [(number, np.array(rows) - starts[number], surveyed.blocks[number]) for number, rows in asked.items()]
-    fetched = runner.map("survey", partial(_fetch_rows, scratch), items)
+    items = [(np.array(rows) - starts[number], surveyed.originals[number]) for number, rows in asked.items()]
+    fetched = runner.map("survey", _fetch_rows, items)
     centers = {
         row: values[i] for rows, values in zip(asked.values(), fetched, strict=True) for i, row in enumerate(rows)
     }
@@ -201,15 +214,17 @@ def _check_rows(census: Census, source: Source, per_row: bool) -> None:
 
 def _survey_block(scratch: Scratch, how: _Pass, number: int, block: Block | None) -> Census:
     record = read_block(scratch, number, block)
+    selection = record.selection()
     if how.keep:
-        INPUT.put(scratch, record, number)
-    points = record.points
+        INPUT.put(scratch, record if how.per_row else selection, number)
+    points = selection.points
     keys, finite = row_keys(points, how.seed)
     chosen = np.flatnonzero(keys <= np.uint64(_last_key(how.share)))
     chosen = chosen[distinct(keys[chosen])]
     _SAMPLE.put(scratch, _Sample(keys[chosen], points[chosen]), how.attempt, number)
     blank = int(np.count_nonzero(finite == 0))
-    return Census(len(points), blank, int(np.count_nonzero(keys == INVALID)) - blank, digest(record))
+    lacking = int(np.count_nonzero(keys == INVALID)) - blank
+    return Census(len(points), len(record.points) - len(points), blank, lacking, digest(record))
 
 
 def _digest_block(scratch: Scratch, number: int, block: Block) -> int:
@@ -244,5 +259,5 @@ def _design(scratch: Scratch, attempt: int, blocks: int, share: float, settings:
     return Design(sketch, partition, _last_key(outline.rows / rows), remainder, dropped, outline)
 
 
-def _fetch_rows(scratch: Scratch, number: int, rows: np.ndarray, block: Block | None) -> np.ndarray:
-    return read_block(scratch, number, block).points[rows].astype(float)
+def _fetch_rows(rows: np.ndarray, block: Block) -> np.ndarray:
+    return record_of(block).points[rows].astype(float)
