@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""An example job: repair a cloud on workers that Slurm starts. It needs `pip install dask-jobqueue`.
+"""An example job: repair a cloud on workers that Slurm starts. It needs `pip install "rmlop-dask[slurm]"`.
 
     sbatch --time 24:00:00 --mem 4G --requeue --wrap "python scripts/slurm_job.py INPUT OUTPUT.zarr --interface ib0"
 
