@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .engine.tasks import forks as _forks  # noqa: F401  # it must be loaded before any fork
+
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
     from .api import denoise, find_holes, plan, repair

@@ -82,7 +82,7 @@ def repair(
     source, settings = _prepare(points, rng, options)
     places = Places(store, scratch, options.get("storage_options"), force, _is_named(points))
     with progress_bar(progress) as bar:
-        return solve(Runner(bar), source, settings, holes, places, load, callback)
+        return solve(Runner(bar), source, settings, holes, places, load=load, callback=callback)
 
 
 def solve(
@@ -91,6 +91,7 @@ def solve(
     settings: Settings,
     holes: Any,
     places: Places,
+    *,
     load: bool,
     callback: Callable[[Step], object] | None = None,
 ) -> Result:

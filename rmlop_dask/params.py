@@ -139,7 +139,7 @@ def read_holes(path: str | os.PathLike[str]) -> list[Any]:
 
 def _parse_hole(name: str, hole: Any, columns: int, fill: str) -> Hole:
     if isinstance(hole, Hole):
-        hole = {"center": hole.center, "radius": hole.radius, "fill": hole.fill if hole.fill == "flat" else fill}
+        hole = {"center": hole.center, "radius": hole.radius, "fill": fill if hole.fill == "curved" else hole.fill}
     elif not isinstance(hole, Mapping):
         try:
             center, radius = hole

@@ -10,19 +10,20 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .api import repair
 from .results.result import Result
 
-_DONORS = 2000
+_DONORS = 2000  # rows from which NaNs are first guessed: more guess better, and each costs a pass over the data
 
 
 class ManifoldProjector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Learn a repaired manifold, then denoise rows and impute their NaNs by moving them onto it.
 
     The parameters are those of `repair`: `random_state` is its `rng`, and `options` a dictionary of any others.
+    No hole is filled unless `holes` asks, since a row in a real opening is an outlier.
     `result_` is the fitted `Result`.
     """
 
     def __init__(
         self,
-        holes: Any = "auto",
+        holes: Any = (),
         n_points: int | None = None,
         dimension: int | None = None,
         noise: float | None = None,

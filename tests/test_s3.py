@@ -15,6 +15,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 from rmlop_dask import InputError, StoreError, open_result
+from rmlop_dask.io.common.files import File
 
 SECRET = "dummy-secret-that-must-not-leak"
 
@@ -160,3 +161,34 @@ def test_the_rules_for_outputs_hold_for_urls(job, server, s3, bucket):
     job.run(store=f"{bucket}/out.npy", **options)
     assert np.array_equal(np.load(io.BytesIO(s3.cat(f"{bucket}/out.npy"))), job.expected.points)
     assert names(s3, bucket) == ["in.npy", "mine.zarr", "out.npy"]
+
+
+def test_brackets_in_a_name_are_no_pattern(job, server, s3, bucket):
+    secrets = {"storage_options": server.options}
+    for suffix in ".zarr", ".npy":
+        job.expected.save(f"{bucket}/scan1{suffix}", **secrets)
+    before = s3.find(bucket)
+    for force in False, True:
+        for suffix in ".zarr", ".npy":
+            job.expected.save(f"{bucket}/scan[1]{suffix}", force=force, **secrets)
+    job.check(open_result(f"{bucket}/scan[1].zarr", server.options))
+    assert [name for name in s3.find(bucket) if "[" not in name] == before
+    assert not [name for name in s3.find(bucket) if "partial" in name]
+    assert [file.path for file in File.at(f"{bucket}/scan[1].npy", server.options).matches()] == [
+        f"{bucket}/scan[1].npy"
+    ]
+
+
+def test_a_tile_that_another_client_added_is_seen(server, s3, bucket):
+    for count in 1, 2:
+        s3.pipe_file(f"{bucket}/tiles[a]/{count}.npy", b"tile")
+        assert len(File.at(f"{bucket}/tiles[a]/*.npy", server.options).matches()) == count
+
+
+def test_the_parts_of_a_killed_upload_are_removed(job, server, s3, bucket):
+    name = bucket.removeprefix("s3://")
+    for key in "out.npy", "out.npy.theirs":
+        s3.call_s3("create_multipart_upload", Bucket=name, Key=key)
+    job.expected.save(f"{bucket}/out.npy", storage_options=server.options)
+    assert [upload["Key"] for upload in s3.list_multipart_uploads(name)] == ["out.npy.theirs"]
+    assert np.array_equal(np.load(io.BytesIO(s3.cat_file(f"{name}/out.npy"))), job.expected.points)

@@ -35,12 +35,12 @@ def test_the_oldest_records_go_to_files_and_come_back_as_they_were(temporary, ro
         assert os.listdir(temporary) == []
         scratch.put("new/0", record)
         assert scratch.get("new/0")["strided"] is record["strided"]
-        assert len(list(temporary.glob("*/*"))) == 1
+        assert len(list(temporary.glob("*/[0-9a-f]*"))) == 1
         for name, values in scratch.get("old/0").items():
             np.testing.assert_array_equal(values, record[name], strict=True)
             assert (type(values), values.flags.writeable, values.flags.aligned) == (np.ndarray, True, True)
         scratch.drop("old")
-        assert list(temporary.glob("*/*")) == []
+        assert list(temporary.glob("*/[0-9a-f]*")) == []
     assert os.listdir(temporary) == []
 
 

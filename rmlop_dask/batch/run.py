@@ -95,6 +95,8 @@ def repair_many(
         raise InputError(f"{folder / REPORT} exists, and no batch wrote it: replace it with force=True (--force)")
     folder.create()
     folder.write(f"{RECEIPTS}/README", b"Receipts by which `rmlop batch` knows the outputs that it wrote.\n")
+    for written in folder, folder / RECEIPTS:
+        written.remove_unfinished()
     runner = Runner()
     prove_sight(runner, [folder], [])
     outcomes = [Outcome(str(job.input), str(folder / job.name), "not run") for job in jobs]

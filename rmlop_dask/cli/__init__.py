@@ -14,6 +14,9 @@ from .inspect import demo, info
 from .project import project
 from .solve import denoise, holes, repair
 
+# Importing numba and Dask makes a million lasting objects. Searching them for garbage is a fifth of a small job.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 @click.group(
     commands=[repair, denoise, holes, batch, project, info, demo],
@@ -26,8 +29,7 @@ def rmlop() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. An error that users can mend is one line on stderr, and exit status 1."""
-    # Importing numba and Dask makes a million lasting objects. Searching them for garbage is a fifth of a small job.
-    gc.set_threshold(100_000)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     try:
         rmlop(arguments, "rmlop")

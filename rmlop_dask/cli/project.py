@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from . import options as shared
+from .paths import inputs_and_output
 
 
 @click.command()
 @click.argument("result")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.argument("output")
+@inputs_and_output(adds_columns=False)
 @click.option("--distance", is_flag=True, help="Add a column with each row's distance from the manifold.")
 @shared.reading
 @shared.running

@@ -9,6 +9,7 @@ import click
 from rmlop_dask.errors import InputError
 
 from . import options as shared
+from .paths import inputs_and_output
 from .text import describe, hole_lines, table
 
 if TYPE_CHECKING:
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.argument("output")
+@inputs_and_output()
 @shared.marking
 @shared.finding
 @shared.solving
@@ -35,8 +35,7 @@ def repair(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.argument("output")
+@inputs_and_output()
 @shared.solving
 @shared.reading
 @shared.running
@@ -67,6 +66,7 @@ def holes(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 def _solve(
     marked: Any,
     /,
+    *,
     inputs: tuple[str, ...],
     output: str,
     as_json: bool,

@@ -15,7 +15,7 @@ _WARNINGS = {
     "no manifold": "the data show no manifold: they are smoothed, and no holes sought",
     "not even": "no even sample of this size fits the data: the output follows their density, and fills no holes",
 }
-_MOST_HOLES = 30
+_MOST_HOLES, _MOST_NAMES, _MOST_COORDINATES = 30, 12, 4  # shown, so that a summary fits a screen; --json has all
 
 
 def describe(summary: Mapping[str, Any]) -> str:
@@ -42,13 +42,16 @@ def describe_unfinished(state: Mapping[str, Any]) -> str:
     """How far a run came."""
     stage = f"step {state['round']}" if state["stage"] == "steps" else f"stage {_names([state['stage']])}"
     tasks = f", with {state['done']:,} of {state['total']:,} tasks done" if state["total"] else ""
+    advice = "the same command resumes it"
+    if state["other_release"]:
+        advice = "another release began it, and only that one resumes it: the same command with --force starts afresh"
+    elif state["damaged"]:
+        advice = "its data are damaged: --force starts afresh"
     return table(
         {
             "unfinished": f"a run has come as far as {stage}{tasks}",
             "kept in": state["folder"],
-            "next": "its data are damaged: --force starts afresh"
-            if state["damaged"]
-            else "the same command resumes it",
+            "next": advice,
         }
     )
 
@@ -74,7 +77,9 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
     """A line for each hole: its ball as `--hole` takes it, and what became of it."""
     lines = []
     for number, hole in enumerate(holes):
-        center = ",".join(f"{value:.9g}" for value in hole["center"][:4]) + (",..." if hole["center"][4:] else "")
+        center = ",".join(f"{value:.9g}" for value in hole["center"][:_MOST_COORDINATES]) + (
+            ",..." if hole["center"][_MOST_COORDINATES:] else ""
+        )
         notes = [hole["status"]]
         notes += [f"{hole['n_points']:,} points"] if hole["n_points"] else []
         notes += [f"confidence {hole['confidence']:.2f}"] if "confidence" in hole else []
@@ -84,7 +89,9 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    return ", ".join(map(_printable, names[:12])) + (f", ... ({len(names):,} in all)" if names[12:] else "")
+    return ", ".join(map(_printable, names[:_MOST_NAMES])) + (
+        f", ... ({len(names):,} in all)" if names[_MOST_NAMES:] else ""
+    )
 
 
 def _printable(text: str) -> str:

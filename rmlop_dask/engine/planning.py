@@ -1,6 +1,5 @@
 """What a job will need, worked out before it runs, and the refusal of one that cannot fit in memory."""
 
-import os
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from html import escape
@@ -18,9 +17,30 @@ from rmlop_dask.params import Settings
 from .stages.costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, rows_used, sketch_rows, task_bytes
 from .stages.survey import Block, check_columns, check_size, record_of
 from .tasks.runner import Runner
+from .tasks.schedulers import own_worker, thread_count
 
 _USABLE = 0.95  # a nanny restarts a worker at this share of its limit
-_PEEKED_BLOCKS = 3
+_PEEKED_BLOCKS, _PEEKED_ROWS = 3, 2000  # what a plan reads, and of each block keeps: more is surer, and slower
+_COSTLIEST_DIMENSION = 6  # neighbourhoods double with each dimension up to this one
+
+
+class _Work(NamedTuple):
+    """A cost for each row: fixed; and for each surface's worth of neighbours, and entry of a frame, record and row."""
+
+    fixed: float
+    near: float = 0
+    frame: float = 0
+    width: float = 0
+    column: float = 0
+
+    def of(self, outline: Outline) -> float:
+        near, frame = 2 ** min(outline.dimension, _COSTLIEST_DIMENSION) / 4, outline.dimension * outline.sketch
+        return float(np.dot(self, (1, near, frame, outline.width, outline.columns)))
+
+
+# Measured, for an input row with its halo and for an output point. They only inform the user, and decide nothing.
+_ROW_MICROSECONDS, _POINT_MICROSECONDS = _Work(2.5, 1, 0.1, 0.05, 0.02), _Work(15, 15, 1, column=0.01)
+_ROW_BYTES, _FIT_BYTES, _POINT_BYTES = _Work(0, width=8), _Work(40, frame=4, width=8), _Work(0, 200, 12)
 
 
 class Workers(NamedTuple):
@@ -36,7 +56,10 @@ class Workers(NamedTuple):
         if runner.client is None:
             import psutil
 
-            return cls(os.cpu_count() or 1, os.cpu_count() or 1, psutil.virtual_memory().total)
+            memory = psutil.virtual_memory().total
+            if worker := own_worker():
+                return cls(1, 1, worker.memory_manager.memory_limit or memory)
+            return cls(thread_count(), thread_count(), memory)
         workers = runner.client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [(worker["memory_limit"], worker["nthreads"]) for worker in workers if worker["memory_limit"]]
         memory, each = min(limits, default=(None, 1))
@@ -121,21 +144,22 @@ def peek(runner: Runner, source: Source, settings: Settings) -> Outline:
     columns = len(source.schema.columns)
     check_columns(columns, settings)
     numbers = evenly(len(source.blocks), min(len(source.blocks), _PEEKED_BLOCKS))
-    task = partial(_some_rows, min(sketch_rows(columns) // 3, 2000))
+    task = partial(_some_rows, min(sketch_rows(columns) // _PEEKED_BLOCKS, _PEEKED_ROWS))
     sample = np.concatenate(runner.map("plan", task, [(source.blocks[number],) for number in numbers]))
     check_size(source.rows, settings)
     if len(sample) < 3:
         return Outline.least(source, settings)
     sketch = fit_sketch(sample, settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
     dimension = (
-        settings.dimension or sample_volumes(sketch.project(sample[evenly(len(sample), min(len(sample), 2000))]))[1]
+        settings.dimension
+        or sample_volumes(sketch.project(sample[evenly(len(sample), min(len(sample), _PEEKED_ROWS))]))[1]
     )
     return Outline(rows_used(source.rows, settings), columns, sketch.width, sketch.size, dimension)
 
 
 def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     """The plan, or an error if a worker cannot hold one chunk."""
-    rows, columns, width, sketch, dimension = outline
+    rows, dimension = outline.rows, outline.dimension
     outputs, chunks = settings.n_points or rows, chunk_count(outline, settings)
     halo, task = halo_share(outline, outputs, chunks), task_bytes(outline, settings)
     room = _room(workers.memory)
@@ -143,10 +167,8 @@ def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
         raise _refusal(outline, settings, workers.memory or 0)
     at_once = int(min(room // task, workers.threads_each))
     busy = min(workers.threads * at_once / workers.threads_each, chunks)
-    near, frame = 2 ** min(dimension, 6) / 4, dimension * sketch
-    seconds = rows * (1 + halo) * (2.5 + near + 0.1 * frame + 0.05 * width + 0.02 * columns) * 1e-6
-    seconds += outputs * (15 + 15 * near + frame + 0.01 * columns) * 1e-6
-    scratch = rows * (8 * width + (1 + halo) * (8 * width + 4 * frame + 40)) + outputs * (200 * near + 12 * frame)
+    seconds = (rows * (1 + halo) * _ROW_MICROSECONDS.of(outline) + outputs * _POINT_MICROSECONDS.of(outline)) / 1e6
+    scratch = rows * (_ROW_BYTES.of(outline) + (1 + halo) * _FIT_BYTES.of(outline)) + outputs * _POINT_BYTES.of(outline)
     worker = IDLE_BYTES + cache_bytes(workers.memory) + task
     sizes = (task, worker, workers.memory, at_once, int(scratch))
     return Plan(rows, outputs, dimension, chunks, halo, *sizes, workers.threads, seconds / busy)

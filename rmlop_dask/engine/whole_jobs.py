@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import dask.base
-import dask.threaded
-
 from rmlop_dask.errors import RmlopError
 
 from .planning import Workers
 from .stages.costs import IDLE_BYTES
 from .tasks.batches import one_blas_thread
 from .tasks.runner import Finished, Runner
+from .tasks.schedulers import active_scheduler, run_graph
 
+# The largest job that runs as one task, which saves all scheduling and keeps no progress; and that when threads idle.
 _MOST_BYTES, _FEW_JOBS_BYTES = 2_000_000_000, 50_000_000
+_ROW_BYTES, _VALUE_BYTES = 1000, 40  # what such a job holds: a higher guess is safer, and runs fewer side by side
 
 Halt = Callable[[], bool]
 
@@ -37,7 +37,7 @@ class InlineRunner(Runner):
 
 def whole_job_bytes(rows: int, columns: int) -> int:
     """About the memory of a job that keeps its scratch data in memory."""
-    return rows * (1000 + 40 * columns)
+    return rows * (_ROW_BYTES + _VALUE_BYTES * columns)
 
 
 def whole_job_limit(runner: Runner, jobs: int) -> float:
@@ -62,11 +62,9 @@ def side_by_side(
     ended = threading.Event()
     halted = ended.is_set if runner.shares_memory else _never
     graph = {("job", place): (_Call(task, item, halted),) for place, item in enumerate(items)}
-    callbacks = [(None, None, None, lambda key, value, *_: finished(key[1], value), None)]
-    get: Any = dask.base.get_scheduler() or dask.threaded.get
     try:
         with one_blas_thread():
-            get(graph, list(graph), callbacks=callbacks, chunksize=1)
+            run_graph(active_scheduler(), graph, lambda key, value: finished(key[1], value))
     finally:
         ended.set()
 

@@ -16,10 +16,11 @@ from rmlop_dask.io.outputs.outputs import Output
 from rmlop_dask.io.scratch.journal import Journal
 from rmlop_dask.io.scratch.scratch import DamageError, Scratch, ZarrScratch
 from rmlop_dask.io.scratch.spilling import SpillingScratch
-from rmlop_dask.io.scratch.work import run_name
+from rmlop_dask.io.scratch.work import RELEASE, code_digest
 
 from .stages.survey import is_unchanged
 from .tasks.runner import Runner
+from .tasks.schedulers import wait_for_worker
 
 
 @contextmanager
@@ -42,9 +43,10 @@ def passing_scratch(runner: Runner, place: Folder | None, inputs: Sequence[Folde
         with closing(SpillingScratch()) as spilling:
             yield spilling
         return
+    wait_for_worker(runner.client)
     if place is None and not runner.is_local:
         raise InputError("workers on other machines need a place that they all see: give store or scratch")
-    root = place / run_name() if place else Folder.temporary()
+    root = Folder.temporary(place)
     try:
         with closing(ZarrScratch(root)) as scratch:
             prove_sight(runner, [root], inputs)
@@ -65,8 +67,9 @@ def lasting_scratch(
 ) -> Iterator[Scratch]:
     """Scratch data and a journal that outlive a failure, and are taken up again if `job` and the input are the same."""
     work = output.work
-    described = {**job, "scratch": place and str(place), "the release": version("rmlop-dask")}
+    described = {**job, "scratch": place and str(place)}
     marks = {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in described.items()}
+    marks[RELEASE] = code_digest()
     work.claim()
     resumed = _can_resume(runner, place, inputs, output, source, marks)
     if resumed:
@@ -97,13 +100,13 @@ def prove_sight(runner: Runner, folders: Sequence[Folder], inputs: Sequence[Fold
     """Have every worker prove that it sees the input, and reads and writes the same folders as this process."""
     if runner.client is None:
         return
-    runner.client.wait_for_workers(1)
+    wait_for_worker(runner.client)
     proofs = [folder / f"proof-{uuid.uuid4().hex}" for folder in folders]
     try:
         for proof in proofs:
             proof.create()
             proof.write("asked", b"?")
-        faults = runner.client.run(_first_fault, version("rmlop-dask"), proofs, inputs, on_error="ignore")
+        faults = runner.client.run(_first_fault, _release(), proofs, inputs, on_error="ignore")
     finally:
         for proof in proofs:
             proof.remove()
@@ -112,8 +115,12 @@ def prove_sight(runner: Runner, folders: Sequence[Folder], inputs: Sequence[Fold
             raise StoreError(f"worker {worker} {fault}")
 
 
+def _release() -> str:
+    return f"{version('rmlop-dask')} (code {code_digest()})"
+
+
 def _first_fault(release: str, proofs: Sequence[Folder], inputs: Sequence[Folder]) -> str | None:
-    if (own := version("rmlop-dask")) != release:
+    if (own := _release()) != release:
         return f"has rmlop-dask {own}, and this process {release}: install the same release everywhere"
     remedy = "use a place that all workers share"
     try:
@@ -139,6 +146,11 @@ def _can_resume(
     earlier = work.manifest.get("job")
     if not earlier or (output.force and work.manifest.get("damaged")) or not (journal := work.journal()).entries:
         return False
+    if work.other_release and not output.force:
+        raise InputError(
+            f"{work.folder} holds an unfinished run that another release of rmlop-dask began, and only that one "
+            "resumes it: start afresh with force=True (--force)"
+        )
     changed = [name for name, mark in marks.items() if earlier.get(name) != mark]
     if not changed:
         scratch = ZarrScratch(work.scratch(place))

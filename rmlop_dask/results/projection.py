@@ -1,7 +1,9 @@
 """Rows and files moved onto a repaired manifold."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from rmlop_dask.engine.tasks.runner import Progress, Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.common.table import Source, Table
+from rmlop_dask.io.outputs.added import make_room
 from rmlop_dask.io.outputs.places import check_output
 from rmlop_dask.progress import progress_bar
 
@@ -25,6 +28,15 @@ def project_rows(manifold: Manifold, source: Source, progress: Reporter) -> tupl
     return np.concatenate([points for points, _ in parts]), np.concatenate([moved for _, moved in parts])
 
 
+def labelled_like(points: Any, columns: Sequence[str], rows: np.ndarray) -> Any:
+    """`rows`, with the index and the coordinates' labels of `points`, if that is a DataFrame with as many."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(points, pandas.DataFrame) or len(points) != len(rows):
+        return rows
+    labels = {str(label): label for label in points.columns}
+    return pandas.DataFrame(rows, points.index, [labels.get(name, name) for name in columns])
+
+
 def project_file(
     manifold: Manifold, source: Source, output: Folder, distance: bool, force: bool, progress: Reporter
 ) -> int:
@@ -33,8 +45,7 @@ def project_file(
 
     schema = source.schema
     if distance:
-        if "distance" in (*schema.columns, *schema.kinds):
-            raise InputError("the input has a column named distance already: rename it, or ask for no distances")
+        schema = make_room(schema, ["distance"])
         schema = replace(schema, kinds=schema.kinds | {"distance": "measurement"})
     if output.suffix in (".zarr", ""):
         raise InputError(f"projected rows go to a file, such as .parquet or .npy, and not to {output}")
@@ -45,7 +56,8 @@ def project_file(
 
         def tables() -> Iterator[Table]:
             for table, moved in manifold.project(runner, source):
-                yield Table(table.points, table.attributes | ({"distance": moved} if distance else {}))
+                columns = [table.attributes[name] for name in source.schema.kinds] + [moved] * distance
+                yield Table(table.points, dict(zip(schema.kinds, columns, strict=True)))
 
         rows = sum(runner.map("count", _count, [(block,) for block in source.blocks]))
         source.check_selected(rows)

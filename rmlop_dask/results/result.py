@@ -19,6 +19,7 @@ from rmlop_dask.io.common.table import Schema
 from rmlop_dask.io.inputs.sources import open_like
 from rmlop_dask.io.outputs import store
 from rmlop_dask.io.outputs.places import check_output
+from rmlop_dask.io.outputs.replacing import replacing
 from rmlop_dask.params import Hole
 from rmlop_dask.show import page, tables
 from rmlop_dask.show.scene import make_scene
@@ -116,7 +117,7 @@ class Result:
         """Each row's nearest place on the repaired manifold, as an array in the same order and shape.
 
         A row with NaN entries goes to the place that is nearest in its other entries, which imputes them. A row
-        that is all NaN stays so.
+        that is all NaN stays so. A DataFrame gives a DataFrame of its coordinates, with its index.
 
         Args:
             points: One row, or anything that `repair` reads; `reading` has its options for that.
@@ -126,6 +127,7 @@ class Result:
         source = open_like([points] if single else points, self.schema.columns, reading)
         feet, distances = projection.project_rows(self._manifold, source, progress)
         feet, distances = (feet[0], distances[0]) if single else (feet, distances)
+        feet = projection.labelled_like(points, source.schema.columns, feet)
         return (feet, distances) if return_distance else feet
 
     def project_file(
@@ -176,7 +178,9 @@ class Result:
         if file.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report's name must end in .html, and is {os.fspath(path)!r}")
         check_output(file, (), force, lambda _: False)
-        file.write_text(page.report(make_scene(self), self.summary, self._headline, source_name), "utf-8", "replace")
+        html = page.report(make_scene(self), self.summary, self._headline, source_name)
+        with replacing(Folder.at(file)) as stream:
+            stream.write(html.encode("utf-8", "replace"))
 
     @cached_property
     def _manifold(self) -> Manifold:

@@ -15,7 +15,9 @@ import numpy as np
 
 from rmlop_dask.io.scratch.scratch import Scratch
 
-_LARGE = 1 << 17  # bytes
+from .forks import after_fork
+
+_LARGE = 1 << 17  # bytes from which an array goes through the scratch: one more read, and not a copy in each task
 
 
 class Batch:
@@ -101,6 +103,18 @@ _BLAS_LOCK = threading.Lock()
 _BLAS_USERS: list[None] = []
 _BLAS_LIMIT = ExitStack()
 _BLAS_KEEPER = ThreadPoolExecutor(1, "rmlop-blas")  # threadpoolctl lets only the thread that set a limit lift it
+
+
+def _start_afresh() -> None:
+    """No task runs in a forked child, and the keeper's thread is gone."""
+    global _SLOTS, _BLAS_LOCK, _BLAS_LIMIT, _BLAS_KEEPER
+    _SLOTS, _BLAS_LOCK, _BLAS_LIMIT = threading.Condition(), threading.Lock(), ExitStack()
+    _BLAS_KEEPER = ThreadPoolExecutor(1, "rmlop-blas")
+    _RUNNING.clear()
+    _BLAS_USERS.clear()
+
+
+after_fork(_start_afresh)
 
 
 @functools.cache

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 
 from rmlop_dask.errors import InputError
 
+_CONNECT_SECONDS = 10  # enough for a busy scheduler, and soon over for a mistyped address
+
 # Nobody reads these workers' profiles. They hold no results, and a paused one would only keep its batches waiting.
 _LOCAL = {
     "distributed.worker.profile.enabled": False,
@@ -50,7 +52,7 @@ def connect(workers: int | None, memory_limit: str | None, scheduler: str | None
 
     if scheduler:
         try:
-            client = Client(scheduler, timeout=10)
+            client = Client(scheduler, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
         with client:

@@ -2,22 +2,20 @@
 
 import itertools
 import operator
-import sys
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import dask
-import dask.base
 import dask.local
-import dask.threaded
 
 from rmlop_dask.errors import RmlopError
 from rmlop_dask.io.scratch.journal import Journal
 from rmlop_dask.io.scratch.scratch import DamageError, Scratch, ZarrScratch
 
 from .batches import Batch, Packer, Parcel, one_blas_thread
+from .schedulers import active_scheduler, on_threads, run_graph
 
 __all__ = ["Progress", "Runner", "one_blas_thread"]
 
@@ -29,7 +27,7 @@ _STEP_BATCHES, _OTHER_BATCHES = 3, 12
 _MOST_BATCHES = 1000  # of a round, unless there are more threads: beyond it they would wait for the scheduler
 _BATCH_SECONDS = 0.3  # a step that takes less is one batch for each thread; batching never changes a bit
 _COMMIT_SECONDS, _COMMIT_SHARE = 0.1, 0.005  # the least time between commits within a stage, and its share of the run
-_GRAPH_BYTES = 4 << 20
+_GRAPH_BYTES = 4 << 20  # sent to the scheduler at a time: more saves messages, and stalls it for longer
 # A block of rows that only this process holds must travel in its task, and is more than Dask expects of a graph.
 _BLOCKS_MAY_TRAVEL = {"distributed.admin.large-graph-warning-threshold": "64MB"}
 
@@ -58,13 +56,11 @@ class Runner:
     """
 
     def __init__(self, progress: Callable[[Progress], None] | None = None) -> None:
-        # Asking Dask imports distributed, which a small job cannot afford; without it there is no Client.
-        configured = "distributed" in sys.modules or dask.config.get("scheduler", None)
-        self._get = (configured and dask.base.get_scheduler()) or dask.threaded.get
+        self._get = active_scheduler()
         self._progress = progress or (lambda _: None)
         owner = getattr(self._get, "__self__", None)
         self.client: Any = owner if hasattr(owner, "scheduler_info") else None
-        self.shares_memory = self._get in (dask.threaded.get, dask.local.get_sync)
+        self.shares_memory = self._get in (on_threads, dask.local.get_sync)
         self.seconds: dict[str, float] = {}
         self.slots: int | None = None
         self._step_seconds, self._pooled = 0.0, False
@@ -149,8 +145,7 @@ class Runner:
             # A lone task starts sooner in this thread. But once the pool has run, it can reuse the memory freed there.
             self._pooled |= len(graph) > 1
             get = dask.local.get_sync if self.shares_memory and not self._pooled else self._get
-            callbacks = [(None, None, None, lambda key, batch, *_: finished(key[1:], batch), None)]
-            get(graph, list(graph), callbacks=callbacks)
+            run_graph(get, graph, lambda key, batch: finished(key[1:], batch))
 
     def _submit(
         self, stage: str, name: str, task: Callable[..., Any], items: dict[int, Any], finished: Finished

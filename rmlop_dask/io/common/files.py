@@ -5,7 +5,7 @@ import importlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -15,6 +15,7 @@ import numpy as np
 from rmlop_dask.errors import InputError, RmlopError
 
 _CREDENTIALS = re.compile(r"://([^/@]*@)+|://[^/:@]*:(?!\d+/|:)[^@]*@")  # a secret key may hold a slash
+_LONGEST_CAUSE = 300  # characters of a library's message: enough for its cause, and not the data that it may quote
 
 
 def require(module: str, purpose: str) -> Any:
@@ -25,6 +26,15 @@ def require(module: str, purpose: str) -> Any:
         library = module.partition(".")[0]
         extra = "plot" if library == "matplotlib" else "formats"
         raise InputError(f'{purpose} needs {library}: pip install "rmlop-dask[{extra}]"') from None
+
+
+def _as_pattern(path: str, exists: Callable[[str], bool]) -> str:
+    """A glob in which the folders that exist under their very names, such as `survey [2024]`, match only themselves."""
+    folder = path
+    while glob.has_magic(folder := os.path.dirname(folder)):
+        if exists(folder):
+            return glob.escape(folder) + path[len(folder) :]
+    return path
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +66,8 @@ class File:
     def filesystem(self) -> tuple[Any, str]:
         import fsspec
 
-        return fsspec.url_to_fs(self.path, **self.options)
+        # Other processes write here too, so a remembered listing would be wrong.
+        return fsspec.url_to_fs(self.path, **{**self.options, "use_listings_cache": False})
 
     def error(self, cause: str, line: int | None = None) -> InputError:
         return InputError(f"{self}: {cause}" if line is None else f"{self}, line {line}: {cause}")
@@ -74,7 +85,7 @@ class File:
                 pending.extend(value.values())
             elif isinstance(value, str) and value:
                 text = text.replace(value, "***")
-        return " ".join(text.split())[:300]
+        return " ".join(text.split())[:_LONGEST_CAUSE]
 
     def _url_secrets(self) -> list[str]:
         """A library may quote the parts of a URL apart from it."""
@@ -107,13 +118,16 @@ class File:
 
     def matches(self) -> list["File"]:
         """The files that this glob matches, in order of name; a plain path matches itself."""
-        if not glob.has_magic(str(self)) or (self.local and os.path.exists(self.path)):
+        if not glob.has_magic(str(self)):
             return [self]
         with self.reading():
+            filesystem, path = (os.path, self.path) if self.local else self.filesystem()
+            if filesystem.exists(path):
+                return [self]
+            pattern = _as_pattern(path, filesystem.exists)
             if self.local:
-                paths = glob.glob(self.path, recursive=True)
+                paths = glob.glob(pattern, recursive=True)
             else:
-                filesystem, pattern = self.filesystem()
                 paths = [filesystem.unstrip_protocol(path) for path in filesystem.glob(pattern)]
         if not paths:
             raise self.error("no file matches this pattern")

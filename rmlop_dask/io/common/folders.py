@@ -1,5 +1,6 @@
 """A folder that we write in, on a disk or behind an fsspec URL. Each file appears whole or not at all."""
 
+import glob
 import os
 import posixpath
 import shutil
@@ -18,6 +19,9 @@ from .files import File
 UNFINISHED = ".writing-"
 """How the name of a file starts until it is whole."""
 
+_IN_USE = "in-use.lock"
+_HELD: dict[str, Any] = {}  # the locks of this process's temporary folders
+
 
 @dataclass(frozen=True, repr=False)
 class Folder(File):
@@ -31,19 +35,21 @@ class Folder(File):
         return cls(os.path.realpath(file.path)) if file.local else cls(file.path.rstrip("/"), file.options)
 
     @classmethod
-    def temporary(cls) -> "Folder":
-        """A new folder among the temporary files, which only this user can read."""
-        with cls("the temporary folder").failing("write in"):
-            return cls.at(tempfile.mkdtemp(prefix="rmlop-"))
+    def temporary(cls, parent: "Folder | None" = None) -> "Folder":
+        """A new folder in `parent`, or else among the temporary files, where only this user can read it.
+
+        On a disk it is locked until it is removed, and those that killed processes left beside it are removed now.
+        """
+        with (parent or cls("the temporary folder")).failing("write in"):
+            folder = parent / f"rmlop-{uuid.uuid4().hex}" if parent else cls.at(tempfile.mkdtemp(prefix="rmlop-"))
+            folder.create()
+        if folder.local:
+            _hold(folder.path)
+            _remove_abandoned(os.path.dirname(folder.path))
+        return folder
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(f"{self.path}/{name}", self.options) if name else self
-
-    def filesystem(self) -> tuple[Any, str]:
-        import fsspec
-
-        # Other processes write here too, so a remembered listing would be wrong.
-        return fsspec.url_to_fs(self.path, **{**self.options, "use_listings_cache": False})
 
     @contextmanager
     def failing(self, action: str) -> Iterator[None]:
@@ -116,12 +122,53 @@ class Folder(File):
 
     def remove(self) -> None:
         """Delete the file or the folder, if it exists."""
+        if lock := _HELD.pop(self.path, None):
+            lock.release()
         with self.failing("remove"), suppress(FileNotFoundError):
             if not self.local:
-                filesystem, path = self.filesystem()
-                filesystem.rm(path, recursive=True)
+                _remove_remote(*self.filesystem())
             elif os.path.isdir(self.path):
                 shutil.rmtree(self.path, ignore_errors=True)
                 shutil.rmtree(self.path)  # what tasks that were still running wrote meanwhile
             else:
                 os.remove(self.path)
+
+    def remove_unfinished(self) -> None:
+        """Delete the files that a killed process was writing here."""
+        for name in self.names():
+            if name.startswith(UNFINISHED):
+                (self / name).remove()
+
+
+def _remove_remote(filesystem: Any, path: str) -> None:
+    """fsspec's `rm` deletes in bulk, but takes `scan[1]` for a pattern, and would delete `scan1`."""
+    if not glob.has_magic(path):
+        filesystem.rm(path, recursive=True)
+        return
+    found = filesystem.find(path, withdirs=True, detail=True)
+    for name in sorted(found, reverse=True):
+        if found[name]["type"] != "directory":
+            filesystem.rm_file(name)
+        elif filesystem.exists(name):  # in an object store, a folder ends with its last file
+            filesystem.rmdir(name)
+
+
+def _hold(folder: str) -> None:
+    """The lock gets its name only once it is held. A disk without locks gets none, and its folders stay."""
+    import locket
+
+    with suppress(OSError, locket.LockError):
+        lock = locket.lock_file(f"{folder}/{UNFINISHED}lock", timeout=0)
+        lock.acquire()
+        _HELD[folder] = lock
+        os.replace(f"{folder}/{UNFINISHED}lock", f"{folder}/{_IN_USE}")
+
+
+def _remove_abandoned(parent: str) -> None:
+    import locket
+
+    for mark in glob.glob(f"{glob.escape(parent)}/rmlop-*/{_IN_USE}"):
+        folder = os.path.dirname(mark)
+        if folder not in _HELD and not os.path.islink(mark):
+            with suppress(OSError, locket.LockError), locket.lock_file(mark, timeout=0):
+                shutil.rmtree(folder)

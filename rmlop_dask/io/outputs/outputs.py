@@ -12,6 +12,7 @@ from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
 from rmlop_dask.io.scratch.work import Work
 
+from .added import added_columns, make_room
 from .places import check_apart, check_output, publish
 from .store import ZarrArrays, stored_summary
 
@@ -46,6 +47,8 @@ class Output:
 
     def check(self) -> None:
         """Refuse to replace what is at the output now. What an interrupted publication left there is ours."""
+        if self.is_zarr and self.place.kind() == "file":
+            raise InputError(f"the output {self.place} is a file, which a zarr folder never replaces")
         ours = self.work.manifest.get("publishing")
         if self.place.local or not ours or not set(self.place.names()) <= set(ours):
             force = self.force or bool(ours)
@@ -80,7 +83,10 @@ class Output:
             from .writers import write_file
 
             self.check()
-            write_file(self.path, self.schema, rows, map(self._table, blocks()), storage_options=self.place.options)
+            added = added_columns(arrays)
+            schema = make_room(self.schema, added)
+            tables = (_table(block, schema, added) for block in blocks())
+            write_file(self.path, schema, rows, tables, storage_options=self.place.options, work=self.work)
             return
         self.work.claim()
         if self.work.progress() and not self.force:
@@ -99,9 +105,10 @@ class Output:
             raise
         self.work.clear()
 
-    def _table(self, block: Mapping[str, np.ndarray]) -> Table:
-        attributes = {name: block[f"attribute_{i}"] for i, name in enumerate(self.schema.kinds)}
-        return Table(block["points"], attributes | {name: block[name] for name in ("hole", "uncertainty")})
+
+def _table(block: Mapping[str, np.ndarray], schema: Schema, added: Sequence[str]) -> Table:
+    attributes = {name: block[f"attribute_{i}"] for i, name in enumerate(schema.kinds)}
+    return Table(block["points"], attributes | {name: block[name] for name in added})
 
 
 def _plain(values: Any) -> np.ndarray:

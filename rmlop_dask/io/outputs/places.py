@@ -1,7 +1,9 @@
 """Where a run may write, and how a finished result takes its place."""
 
 import os
+import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.folders import Folder
@@ -51,6 +53,14 @@ def check_output(
         raise InputError(f"the output {output} exists: replace it with force=True (--force)")
 
 
+def keep_permissions(old: str, new: str | os.PathLike[str]) -> None:
+    """Give a file or folder the group and mode of the one that it replaces, if there is one and the disk allows."""
+    with suppress(OSError, LookupError, AttributeError):  # Windows has no groups
+        shutil.chown(new, group=os.stat(old).st_gid)
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
 def publish(staged: Folder, output: Folder, replaced: Folder) -> None:
     """Put the whole result `staged` at `output`. However far this gets, calling it again completes it.
 
@@ -63,6 +73,7 @@ def publish(staged: Folder, output: Folder, replaced: Folder) -> None:
     with output.failing("write"):
         if output.local:
             if os.path.lexists(output.path):
+                keep_permissions(output.path, staged.path)
                 replaced.remove()
                 os.replace(output.path, replaced.path)
             os.replace(staged.path, output.path)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rmlop_dask.errors import StoreError
-from rmlop_dask.io.common.folders import UNFINISHED, Folder
+from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.scratch.scratch import DamageError
 from rmlop_dask.io.scratch.work import Work
 
@@ -60,9 +60,7 @@ class ZarrArrays(OutputArrays):
         for array in self.arrays.values():
             if missing := [key for key in array.files() if key not in present]:
                 raise DamageError(f"the block {self.root / missing[0]} is missing")
-        for name in present:
-            if name.startswith(UNFINISHED):
-                (self.root / name).remove()
+        self.root.remove_unfinished()
         arrays = list(self.arrays.values())
         for name, values in model.items():
             size = max(len(values), 1)
@@ -164,7 +162,10 @@ def read_summary(place: Any, storage_options: Mapping[str, Any] | None = None) -
     summary = stored_summary(root)
     if summary is None:
         if state := Work(root).progress():
-            raise StoreError(f"{root} is unfinished, in stage {state['stage']!r}: run the same job again to resume")
+            advice = "run the same job again to resume"
+            if state["other_release"]:
+                advice = "another release began it, so start afresh with force=True (--force)"
+            raise StoreError(f"{root} is unfinished, in stage {state['stage']!r}: {advice}")
         raise StoreError(f"{root} is not a finished result" if root.kind() else f"{root} does not exist")
     if (version := summary["format_version"]) > FORMAT_VERSION:
         raise StoreError(f"{root} has format version {version}, and this release reads up to {FORMAT_VERSION}")

@@ -1,10 +1,7 @@
 """Write points and their attributes in the format that a path's extension names."""
 
 import os
-import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,10 +11,14 @@ from rmlop_dask.errors import StoreError
 from rmlop_dask.io.arrays.npy import write_npy
 from rmlop_dask.io.arrays.parquet import write_parquet
 from rmlop_dask.io.common.files import File, require
+from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.common.table import Schema, Table
 from rmlop_dask.io.scans.las_writer import write_las
 from rmlop_dask.io.scans.ply_writer import write_ply
+from rmlop_dask.io.scratch.work import Work
 from rmlop_dask.io.text.text import write_csv
+
+from .replacing import replacing
 
 _WRITERS: dict[str, Callable[[BinaryIO, Schema, int, Iterable[Table]], None]] = {
     ".npy": write_npy,
@@ -55,17 +56,13 @@ def write_file(
     tables: Iterable[Table],
     *,
     storage_options: Mapping[str, Any] | None = None,
+    work: Work | None = None,
 ) -> None:
     """Stream `tables`, which have `rows` rows in all, into a file that appears whole or not at all."""
     check_writable(path, schema)
     file = File.at(path, storage_options)
-    try:
-        with _replacing(file) as stream:
-            _WRITERS[file.suffix](stream, schema, rows, _counted(file, schema, rows, tables))
-    except StoreError:
-        raise
-    except OSError as error:
-        raise StoreError(f"{file}: cannot be written: {file.explain(error)}") from None
+    with replacing(Folder.at(path, storage_options), work) as stream:
+        _WRITERS[file.suffix](stream, schema, rows, _counted(file, schema, rows, tables))
 
 
 def _counted(file: File, schema: Schema, rows: int, tables: Iterable[Table]) -> Iterator[Table]:
@@ -79,39 +76,3 @@ def _counted(file: File, schema: Schema, rows: int, tables: Iterable[Table]) -> 
         raise StoreError(f"{file}: expected {rows:,} rows to write and was given {seen:,}")
     if not seen:
         yield Table(np.empty((0, len(schema.columns)), schema.dtype))
-
-
-@contextmanager
-def _replacing(file: File) -> Iterator[BinaryIO]:
-    """Write beside the file and rename. A URL is written on a local disk first, since LAS goes back to its header."""
-    if not file.local:
-        with tempfile.TemporaryDirectory() as folder:
-            staged = os.path.join(folder, "output")
-            with open(staged, "w+b") as stream:
-                yield stream
-            _upload(staged, file)
-        return
-    folder = os.path.dirname(file.path)
-    os.makedirs(folder, exist_ok=True)
-    temporary = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(temporary, "w+b") as stream:
-            yield stream
-        os.replace(temporary, file.path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(temporary)
-
-
-def _upload(staged: str, file: File) -> None:
-    try:
-        filesystem, path = file.filesystem()
-        temporary = f"{path}.{uuid.uuid4().hex}.partial"
-        try:
-            filesystem.put_file(staged, temporary)
-            filesystem.mv(temporary, path)
-        finally:
-            if filesystem.exists(temporary):
-                filesystem.rm_file(temporary)
-    except Exception as error:  # Each file system has errors of its own.
-        raise StoreError(f"{file}: cannot be written: {file.explain(error)}") from None

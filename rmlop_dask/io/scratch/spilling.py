@@ -11,7 +11,7 @@ from rmlop_dask.io.common.folders import Folder
 
 from .scratch import ALIGNMENT, Record, Scratch
 
-_MAPPED_BYTES = 4 << 20
+_MAPPED_BYTES = 4 << 20  # a larger record is mapped, which saves reading it all and costs an open file
 
 
 class _Spilled(NamedTuple):
@@ -28,7 +28,7 @@ class SpillingScratch(Scratch):
     The newest are those of the steps, which are soon dropped and so need never be written.
     """
 
-    most_cached = 2 << 30
+    most_cached = 2 << 30  # bytes: more spares the disk, and takes memory from the caller
 
     def __init__(self) -> None:
         self._lock, self._bytes, self._closed = threading.Lock(), 0, False

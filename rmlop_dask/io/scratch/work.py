@@ -1,11 +1,14 @@
 """The working folder beside an output: who owns it, which job it is for, and how far that has come."""
 
+import functools
+import hashlib
 import json
 import os
 import re
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rmlop_dask.errors import InputError, StoreError
@@ -15,6 +18,16 @@ from .journal import Journal
 
 _MANIFEST, _LOCK = "run.json", "lock"
 _RUN = re.compile("rmlop-[0-9a-f]{32}")
+
+RELEASE = "the release"
+"""The entry of a job that holds `code_digest()`."""
+
+
+@functools.cache
+def code_digest() -> str:
+    """Changes with any of the package's source, and so with the layout of its scratch records and journals."""
+    sources = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256("".join(path.read_text("utf-8") for path in sources).encode()).hexdigest()[:16]
 
 
 def run_name() -> str:
@@ -44,6 +57,16 @@ class Work:
         """Whether the run's result is whole, and was on its way to the output."""
         return bool(self.manifest.get("publishing"))
 
+    @property
+    def is_locked(self) -> bool:
+        """Whether we hold the folder's lock."""
+        return self._lock is not None
+
+    @property
+    def other_release(self) -> bool:
+        """Whether other code began the manifest's run, so that this code cannot read its data."""
+        return bool(self.manifest["job"].get(RELEASE) != code_digest())
+
     def scratch(self, place: Folder | None) -> Folder:
         """Where the run's scratch data are, given the place that the user chose for them."""
         return self.run / "scratch" if place is None else place / self.manifest["run"]
@@ -68,6 +91,7 @@ class Work:
                 except locket.LockError:
                     raise StoreError(f"another run is writing in {self.folder}: wait for it, or stop it") from None
             self._lock = lock
+            self.folder.remove_unfinished()
         self.manifest = self._read_manifest()
 
     def release(self) -> None:
@@ -134,7 +158,8 @@ class Work:
         if not self.manifest.get("job"):
             return None
         state = self.journal().progress() | ({"stage": "publish", "round": 0} if self.publishing else {})
-        return {"status": "unfinished", "folder": str(self.folder), "damaged": "damaged" in self.manifest, **state}
+        faults = {"damaged": "damaged" in self.manifest, "other_release": self.other_release}
+        return {"status": "unfinished", "folder": str(self.folder), **faults, **state}
 
     def _is_ours(self, name: str) -> bool:
         if name == _MANIFEST:
