@@ -53,6 +53,8 @@ def _check_last(inputs: Sequence[str], output: str, adds_columns: bool, secrets:
         suspect = "*" in os.path.basename(str(last))
     else:
         others = [Folder.at(path, secrets) for path in inputs]
+        if last in others:  # every command refuses that, and says why
+            return
         suspect = not Work(last).manifest and _may_be_input(last, others, adds_columns)
     if suspect:
         raise InputError(
