@@ -12,6 +12,14 @@ from .least_squares import SparseRows
 from .patch import Patch, chart, empty_patch, factorise, gather, principal_frame, set_window, sizes, solve, term_count
 from .tree import Found, Tree, build, nearest, search_buffer
 
+_POINTS_PER_TERM, _CURVE_POINTS = 2, 5  # in a stencil: more are steadier, blur more, and widen a fill's matrix
+_FRAME_DECAY = 3.0  # of the weights that give the frame, over the squared radius: steeper is more local, and noisier
+_WINDOW = 1.5  # widens the fit's window, so that the farthest neighbour still counts
+# In squared radii. A neighbour's slope and its weight are taken as if it lay so much farther off: less trusts the
+# nearest ones more, and lets their errors in.
+_SLOPE_FLOOR, _WEIGHT_FLOOR = 0.02, 0.1
+_SECOND_RIDGE, _SURPLUS_RIDGE = 2e-4, 1e-3  # more steadies a lopsided stencil, and flattens what it measures
+
 
 class Stencils(NamedTuple):
     """A quadric through the neighbours of each of some points, as weights on those neighbours."""
@@ -36,9 +44,16 @@ class Stencils(NamedTuple):
         return (weights[:, None] @ values.take(self.index, axis=0))[:, 0]
 
 
+class _Asked(NamedTuple):
+    centers: np.ndarray
+    with_surplus: np.ndarray
+    spacing: float
+    mixes: np.ndarray  # see `_derivatives`
+
+
 def stencil_size(dimension: int) -> int:
     """How many points a row of L reads, its own included."""
-    return 2 * term_count(dimension) + 1 if dimension > 1 else 5
+    return _POINTS_PER_TERM * term_count(dimension) + 1 if dimension > 1 else _CURVE_POINTS
 
 
 def stencils(
@@ -47,10 +62,8 @@ def stencils(
     """The stencils of some `rows` of `points`. A `surplus` takes a second fit, and is zero where it is not asked."""
     tree, order = build(points)
     count, sketch = min(stencil_size(dimension), len(points)), points.shape[1]
-    patch, mixes = empty_patch(sketch, sketch, dimension, count), _derivatives(dimension)
-    index, *rest = _stencils(
-        tree, points[rows], count, spacing, mixes, np.full(len(rows), surplus), patch, search_buffer(count)
-    )
+    asked = _Asked(points[rows], np.full(len(rows), surplus), spacing, _derivatives(dimension))
+    index, *rest = _stencils(tree, asked, count, empty_patch(sketch, sketch, dimension, count), search_buffer(count))
     return Stencils(order.astype(np.int32)[index], *rest)
 
 
@@ -95,15 +108,9 @@ def _weights_of(patch: Patch, padded: int, own: int, out: np.ndarray) -> None:
 
 @kernel
 def _stencils(
-    tree: Tree,
-    centers: np.ndarray,
-    count: int,
-    spacing: float,
-    mixes: np.ndarray,
-    with_surplus: np.ndarray,
-    patch: Patch,
-    found: Found,
+    tree: Tree, asked: _Asked, count: int, patch: Patch, found: Found
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    centers, with_surplus, spacing, mixes = asked
     dimension, sketch, terms, _ = sizes(patch)
     index, surplus = np.empty((len(centers), count), np.uint32), np.zeros((len(centers), count))
     second = np.empty((len(centers), len(mixes), count))
@@ -115,27 +122,27 @@ def _stencils(
         padded = gather(patch, tree, found, count, centers[i], np.sqrt(radius2))
         own = 0
         for j in range(padded):
-            patch.weights[j] = np.exp(-3.0 * found.distance2[j] / radius2) if j < count else 0.0
+            patch.weights[j] = np.exp(-_FRAME_DECAY * found.distance2[j] / radius2) if j < count else 0.0
             own = j if j < count and found.distance2[j] < found.distance2[own] else own
         principal_frame(patch, padded)
         chart(patch, padded)
-        set_window(patch, padded, 1.5)
+        set_window(patch, padded, _WINDOW)
         for j in range(count):  # a neighbour that lies steeply above the plane is on another sheet
-            steep = patch.misfit2[j] / (patch.radius2[j] + 0.02)
-            patch.weights[j] = patch.window[j] / (1.0 + steep**4) / (patch.radius2[j] + 0.1)
+            steep = patch.misfit2[j] / (patch.radius2[j] + _SLOPE_FLOOR)
+            patch.weights[j] = patch.window[j] / (1.0 + steep**4) / (patch.radius2[j] + _WEIGHT_FLOOR)
             index[i, j] = found.index[j]
         for k in range(dimension):
             for a in range(sketch):
                 frames[i, k, a] = patch.frame[k, a]
         if terms > dimension + 1:
-            factorise(patch, padded, 2e-4)
+            factorise(patch, padded, _SECOND_RIDGE)
             for m in range(len(mixes)):
                 for s in range(terms):
                     mix[s] = mixes[m, s] * spacing**2 / radius2
                 _weights_of(patch, padded, own, second[i, m])
         if with_surplus[i] or terms == dimension + 1:
             patch.weights[own] = 0.0
-            factorise(patch, padded, 1e-3)
+            factorise(patch, padded, _SURPLUS_RIDGE)
             for s in range(terms):
                 mix[s] = s == 0
             _weights_of(patch, padded, own, surplus[i])

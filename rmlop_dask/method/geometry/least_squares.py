@@ -11,7 +11,8 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import kernel
 
-_LARGEST_BAND = 4e7  # entries of a banded factor
+_LARGEST_BAND = 4e7  # entries of a banded factor: it is quicker than iterating, and this bounds its memory
+_TOLERANCE, _MOST_ITERATIONS = 1e-7, 2000  # of conjugate gradients: tighter gives a fairer fill, and takes longer
 
 
 class SparseRows(NamedTuple):
@@ -56,7 +57,8 @@ def minimise(
     width = max(_band_width(*term, place) for term in terms)
     if width * len(free) > _LARGEST_BAND:
         matrix = LinearOperator((len(free), len(free)), product, dtype=float)
-        result[free] -= np.column_stack([cg(matrix, target, rtol=1e-7, maxiter=2000)[0] for target in targets.T])
+        steps = [cg(matrix, target, rtol=_TOLERANCE, maxiter=_MOST_ITERATIONS)[0] for target in targets.T]
+        result[free] -= np.column_stack(steps)
         return result
     band = np.zeros((len(free), width))
     for term in terms:

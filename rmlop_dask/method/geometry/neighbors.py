@@ -11,7 +11,7 @@ Search = Literal["exact", "approximate"]
 
 # pynndescent starts numba's thread pool, whose default layer aborts when two threads enter it at once.
 _ONE_AT_A_TIME = threading.Lock()
-_GRAPH_DEGREE = 24
+_GRAPH_DEGREE = 24  # the least links of a row in NN-descent's graph: more miss fewer neighbours, and take longer
 
 
 def neighbors(

@@ -12,8 +12,23 @@ from .tree import Tree
 CELL = 64
 """A cell holds at most this many rows, and has one landmark."""
 
-_NEAR, _LINKS = 12, 4
-_MOST_EACH = 100
+_CELL_FILL = 0.7  # how full a cell is, on average
+_NEAR = 12  # neighbours that measure a sampled row's volume: more are steadier, and less local
+_LINKS = 4  # the nearest of those, by which the pairs that a cut parts are counted
+_SLANT_RIDGE = 0.01  # keeps a slanted cut off directions in which neither neighbours nor the cloud vary
+_SLANT_GAIN = 0.85  # a slanted cut must part under this share of the pairs, since it makes boxes overlap
+_ROUNDING_UP = (
+    0.15  # added to a rough dimension before it is rounded down: more believes noise, less misses a dimension
+)
+_CELL_SIDES = 3  # the longest sides of a cell's box, which give its radius: the others hold mostly noise
+# A halo on a surface holds the rows of the widest patch or those under a few output points, whichever are more, and a
+# margin. Each further dimension multiplies them, up to a limit. Wider halos hide the seams better, and cost time.
+_PATCH_ROWS, _PATCH_GROWTH = 800, 1.3
+_HALO_OUTPUTS, _OUTPUT_GROWTH = 50, 2.0
+_MARGIN_ROWS, _HALO_DIMENSIONS = 200, 5
+_MOST_EACH = 100  # cells sought for each own cell, beyond which only some cells search: fewer is faster, and rougher
+_TOUCH_CANDIDATES = 3  # the nearest own cells that a foreign one is tested against
+_TOUCH_SHARE = 0.3  # of the smaller radius. Radii go to corners, so their whole sum would reach past the next cell
 _HEAVIEST = 20  # or else a few outliers, which stand for much empty space, would take half of the chunks
 
 
@@ -77,8 +92,8 @@ def _cut(
     from scipy.linalg import eigh
 
     change = links.T @ links
-    fewer, slanted = across(eigh(spread, change + 0.01 * np.trace(change) * identity)[1][:, -1])
-    return slanted if fewer < 0.85 * parted else plane
+    fewer, slanted = across(eigh(spread, change + _SLANT_RIDGE * np.trace(change) * identity)[1][:, -1])
+    return slanted if fewer < _SLANT_GAIN * parted else plane
 
 
 def sample_volumes(sample: np.ndarray) -> tuple[np.ndarray, int]:
@@ -96,7 +111,7 @@ def _near(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _volumes(distances: np.ndarray, columns: int) -> tuple[np.ndarray, int]:
     """The dimension is Levina and Bickel's estimate, mostly rounded down, since noise and folds inflate it."""
     growth = float(np.median(np.log(distances[:, -1:] / distances[:, :-1]).mean(1)))
-    dimension = max(int(1 / max(growth, 1 / columns) + 0.15), 1)
+    dimension = max(int(1 / max(growth, 1 / columns) + _ROUNDING_UP), 1)
     volumes = (distances[:, -1] / distances.max()) ** dimension
     return volumes / volumes.mean(), dimension
 
@@ -123,19 +138,20 @@ def cells_of(tree: Tree) -> Cells:
     starts = tree.nodes[leaves, 0].astype(np.intp)
     sizes = np.diff(starts, append=int(tree.nodes[0, 1]))
     landmarks = np.ascontiguousarray((np.add.reduceat(tree.axes, starts, axis=1) / sizes).T)
-    sides = np.sort((tree.high - tree.low).T[leaves], axis=1)[:, -3:]
+    sides = np.sort((tree.high - tree.low).T[leaves], axis=1)[:, -_CELL_SIDES:]
     return Cells(landmarks, np.linalg.norm(sides, axis=1) / 2, sizes)
 
 
 def cell_count(rows: float) -> int:
     """How many cells hold about this many rows."""
-    return int(np.ceil(rows / (0.7 * CELL)))
+    return int(np.ceil(rows / (_CELL_FILL * CELL)))
 
 
 def halo_size(dimension: int, rows_per_output: float) -> int:
     """How many cells round each of its own a chunk reads: enough for wide patches, and for points to move."""
-    more = min(dimension, 5) - 2
-    return cell_count(max(800 * 1.3**more, 50 * rows_per_output * 2.0**more) + 200)
+    more = min(dimension, _HALO_DIMENSIONS) - 2
+    rows = max(_PATCH_ROWS * _PATCH_GROWTH**more, _HALO_OUTPUTS * rows_per_output * _OUTPUT_GROWTH**more)
+    return cell_count(rows + _MARGIN_ROWS)
 
 
 def scouts(cells: Cells, count: int) -> np.ndarray:
@@ -152,9 +168,9 @@ def cells_near(own: Cells, foreign: Cells, count: int, search: Search) -> np.nda
     near = np.zeros(len(landmarks), bool)
     index = neighbors(landmarks, scouts(own, count), min(count, len(landmarks)), how=search)[0]
     near[index[index >= 0]] = True
-    index, distances = neighbors(own.landmarks, foreign.landmarks, min(3, len(own.landmarks)))
-    radii = own.radii[index], foreign.radii[:, None]  # to corners: their whole sum would reach past the next cell
-    return near[len(own.landmarks) :] | (distances < np.maximum(*radii) + 0.3 * np.minimum(*radii)).any(1)
+    index, distances = neighbors(own.landmarks, foreign.landmarks, min(_TOUCH_CANDIDATES, len(own.landmarks)))
+    radii = own.radii[index], foreign.radii[:, None]
+    return near[len(own.landmarks) :] | (distances < np.maximum(*radii) + _TOUCH_SHARE * np.minimum(*radii)).any(1)
 
 
 @kernel

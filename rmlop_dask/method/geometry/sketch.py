@@ -7,12 +7,23 @@ from operator import iadd
 
 import numpy as np
 
-MAX_SKETCH = 32
+MAX_SKETCH = 32  # a wider sketch keeps lengths better, and slows every search
 _PLAIN = 8  # up to this many columns, the rows are their own sketch
-_MAX_RANK = 256
-_KEPT_VARIANCE = 0.997
-_TILE = 192
-_CACHED_VALUES, _SLAB_VALUES = 1 << 16, 1 << 21
+_MAX_RANK = 256  # directions that are looked at for signal: more serve richer data, and slow the start
+_KEPT_VARIANCE = 0.997  # of the signal, in the sketch: more keeps finer detail, and widens the sketch
+_EXTRA_AXES = 2  # beyond the signal or the dimension, so that the sketch sees noise and curvature
+_TILE = 192  # rows in one product: more are faster, and waste more on a few rows
+_CACHED_VALUES, _SLAB_VALUES = 1 << 16, 1 << 21  # values at a time that stay in the cache, and that bound the memory
+_CENTER_ROWS = (31, 1001)  # the fewest and the most rows behind the median and the unit
+_COVARIANCE_RATIO = 6  # up to so many columns a direction, one pass for the covariance beats the iteration's passes
+_POWER_ITERATIONS = 3  # more sharpen the weak directions, and each is a pass over the sample
+_NOISE_COLUMNS = 7  # more than so many must be left beside the signal, for their level to mean anything
+_EDGE_MARGIN = 1.01  # above the edge of pure noise: more takes less noise for signal, and loses weak signal
+_ABRUPT_FALL = 2  # a spectrum ends abruptly if its last signal is so many times the next variance
+_FADING_PARTS = 3  # one that fades keeps a further direction for each so many: more drop more noise, and more signal
+_IDLE_SIGMAS, _IDLE_MARGIN = 2, 4  # above the chi-squared of pure noise: more clear more columns, faint signal too
+_TESTED_ROWS, _SEARCHED_ROWS = 300, 2000  # whose remainder is compared with a neighbour's, and where that is sought
+_MOST_SHARED = 0.1  # of a remainder, with the neighbour's: more drops faint geometry, less keeps plain noise
 
 Slabs = Callable[[], Iterator[np.ndarray]]
 """Goes through the centred rows of a sample, which as a whole would take twice its room or more."""
@@ -101,7 +112,7 @@ def fit_sketch(
     `least` is an intrinsic dimension that both must leave room for.
     """
     count, columns = sample.shape
-    first = sample[: int(np.clip(_SLAB_VALUES // columns, 31, 1001))]
+    first = sample[: int(np.clip(_SLAB_VALUES // columns, *_CENTER_ROWS))]
     center = np.median(first.astype(np.float64), axis=0)
     unit = 2.0 ** np.ceil(np.log2(np.abs(first - center).max() or 1.0))
     if columns <= _PLAIN and min(size or columns, rank or columns) >= columns:
@@ -116,18 +127,23 @@ def fit_sketch(
     variances, total = scatter / count, sum(float(np.vdot(rows, rows)) for rows in slabs()) / count
     signal, floor = _signal_rank(variances, total, count, columns)
     spare = 0
-    if rank is None and signal and _only_noise(sample[:2000], Sketch(center, unit, axes[:signal], signal, True)):
+    if (
+        rank is None
+        and signal
+        and _only_noise(sample[:_SEARCHED_ROWS], Sketch(center, unit, axes[:signal], signal, True))
+    ):
         # A spectrum that fades into the noise has more signal just below it; one that ends abruptly has none.
-        fades = variances[signal - 1] < 2 * variances[signal]
-        kept = max(signal + signal // 3 * int(fades), least)
-        rank = min(max(kept, signal + 2, least + 2, size or 0), columns)
+        fades = variances[signal - 1] < _ABRUPT_FALL * variances[signal]
+        kept = max(signal + signal // _FADING_PARTS * int(fades), least)
+        rank = min(max(kept, signal + _EXTRA_AXES, least + _EXTRA_AXES, size or 0), columns)
         spare = max(rank - kept, 0)
         if not fades and floor > 1e-12 * variances[0]:
             axes = _without_idle_columns(axes[:rank], variances[:signal] * count / floor)
     rank = rank or columns
     if size is None:
         energy = np.cumsum(np.maximum(variances[:rank] - (floor if rank < columns else 0), 0))
-        size = min(max(int(np.searchsorted(energy, _KEPT_VARIANCE * energy[-1])) + 3, least + 2), MAX_SKETCH)
+        needed = int(np.searchsorted(energy, _KEPT_VARIANCE * energy[-1])) + 1
+        size = min(max(needed, least) + _EXTRA_AXES, MAX_SKETCH)
     size = min(size, rank, len(axes))
     if rank <= len(axes) and (rank < columns or len(axes) == columns):
         kept = rank - spare
@@ -138,8 +154,7 @@ def fit_sketch(
 
 def _principal_axes(slabs: Slabs, columns: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The sums of squares along the `most` widest directions, and those directions."""
-    # In few columns, one pass for the covariance costs less than the passes of the iteration.
-    covariance = reduce(iadd, (rows.T @ rows for rows in slabs())) if columns <= 6 * most else None
+    covariance = reduce(iadd, (rows.T @ rows for rows in slabs())) if columns <= _COVARIANCE_RATIO * most else None
 
     def apply(vectors: np.ndarray) -> np.ndarray:
         if covariance is not None:
@@ -147,7 +162,7 @@ def _principal_axes(slabs: Slabs, columns: int, most: int, rng: np.random.Genera
         return reduce(iadd, (rows.T @ (rows @ vectors) for rows in slabs()))
 
     span = rng.normal(size=(columns, most))
-    for _ in range(1 if most == columns else 3):
+    for _ in range(1 if most == columns else _POWER_ITERATIONS):
         span = np.linalg.qr(apply(span))[0]
     variances, turn = np.linalg.eigh(span.T @ apply(span))
     return np.maximum(variances[::-1], 0), np.ascontiguousarray((span @ turn[:, ::-1]).T)
@@ -155,9 +170,9 @@ def _principal_axes(slabs: Slabs, columns: int, most: int, rng: np.random.Genera
 
 def _signal_rank(variances: np.ndarray, total: float, count: int, columns: int) -> tuple[int, float]:
     """How many variances stand above the Marchenko-Pastur edge of the rest, and the rest's level; or 0."""
-    ranks = np.arange(1, min(len(variances), columns - 7, count // 2))
+    ranks = np.arange(1, min(len(variances), columns - _NOISE_COLUMNS, count // 2))
     level = np.maximum(total - np.cumsum(variances)[ranks - 1], 0) / (columns - ranks) * count / (count - ranks)
-    edge = 1.01 * level * (1 + np.sqrt((columns - ranks) / count)) ** 2 + 1e-14 * total
+    edge = _EDGE_MARGIN * level * (1 + np.sqrt((columns - ranks) / count)) ** 2 + 1e-14 * total
     flat = np.flatnonzero(variances[ranks] <= edge)
     return (int(ranks[flat[0]]), float(level[flat[0]])) if len(flat) else (0, 0.0)
 
@@ -165,7 +180,7 @@ def _signal_rank(variances: np.ndarray, total: float, count: int, columns: int) 
 def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """The axes, with the first ones cleared of the columns whose loadings are no more than chance gives."""
     signal = len(strengths)
-    idle = strengths @ axes[:signal] ** 2 < signal + 2 * np.sqrt(2 * signal) + 4  # chi-squared for pure noise
+    idle = strengths @ axes[:signal] ** 2 < signal + _IDLE_SIGMAS * np.sqrt(2 * signal) + _IDLE_MARGIN
     cleared = axes.copy()
     cleared[:signal, idle] = 0
     cleared = np.ascontiguousarray(np.linalg.qr(cleared.T)[0].T)
@@ -177,8 +192,9 @@ def _only_noise(sample: np.ndarray, signal: Sketch) -> bool:
     """Whether what the `signal` leaves is unrelated between neighbours, as noise is and geometry is not."""
     head = signal.project(sample)
     norms = (head**2).sum(1)
-    distances = norms - 2 * head[:300] @ head.T
+    distances = norms - 2 * head[:_TESTED_ROWS] @ head.T
     np.fill_diagonal(distances, np.inf)
-    rest, beside = (signal.encode(rows)[:, signal.size :] for rows in (sample[:300], sample[distances.argmin(1)]))
+    pairs = sample[:_TESTED_ROWS], sample[distances.argmin(1)]
+    rest, beside = (signal.encode(rows)[:, signal.size :] for rows in pairs)
     shared, own = (np.einsum("ix,ix->", rest, other) / len(rest) for other in (beside, rest))
-    return bool(shared <= 0.1 * own + 1e-14 * norms.mean())
+    return bool(shared <= _MOST_SHARED * own + 1e-14 * norms.mean())

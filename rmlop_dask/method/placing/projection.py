@@ -12,12 +12,17 @@ from .lift import interpolate
 REACH = 7.0
 """How far from a place its fit may read, in spacings."""
 
-_STEPS = 12
-_LONGEST = 4.0  # step, in spacings
+_STEPS = 12  # more let a far row arrive, and cost only the rows that have not
+_LONGEST = 4.0  # step, in spacings: longer ones arrive sooner, and may land on another sheet
 _LONGEST_GUESSED = 24.0  # a row with missing entries starts from a guess, which may be far off
 _SETTLED = 0.05  # a step this short, in spacings, is taken along the tangent and is the last
+_STUCK = 0.2  # of that: a row that the border lets move no farther stops
+_DIFFERENCE = 0.5  # to each side, in spacings, for a tangent in R^n: shorter is less bent, and noisier
+_RIDGE = 1e-6  # keeps a row still along tangents that its known entries do not see
 _MARGIN = 0.5  # how far the manifold goes on beyond its outermost points, in spacings
-_PRODUCT_VALUES = 1 << 18
+_DOUBTED = 1.5  # a place so many margins from its point is tested for having left: fewer test more places
+_BORDER_POINTS = 6  # for each dimension, that show where the border runs: more are steadier, and round its corners
+_PRODUCT_VALUES = 1 << 18  # distances in one product, so that it stays in the cache
 _TREE_COLUMNS = 6  # up to here there are few patterns of gaps, and each gets a k-d tree
 
 
@@ -67,7 +72,7 @@ class LocalManifold:
             def rows_at(move: np.ndarray) -> np.ndarray:
                 return self._sketch.direction(interpolate(self._full, places + move, frames).rows)
 
-            moves = 0.5 * self._spacing * frames.transpose(1, 0, 2)
+            moves = _DIFFERENCE * self._spacing * frames.transpose(1, 0, 2)
             frames = np.stack([rows_at(move) - rows_at(-move) for move in moves], 1)
         return np.linalg.qr(frames.mT)[0].mT
 
@@ -96,7 +101,7 @@ class LocalManifold:
             steps[active[~gained]] /= 2
             settled = np.linalg.norm(steps[active], axis=1) < _SETTLED * self._spacing
             places[active[settled & gained]] += steps[active[settled & gained]]
-            active = active[~settled & (first | (moved > 0.2 * _SETTLED * self._spacing))]
+            active = active[~settled & (first | (moved > _STUCK * _SETTLED * self._spacing))]
             if not len(active):
                 break
         if self._rows.shape[1] > size:
@@ -115,7 +120,7 @@ class LocalManifold:
             misfit = np.where(seen, goals - self._sketch.direction(rows), 0)
             tangents = self._sketch.direction(frames.reshape(-1, frames.shape[2]).astype(float))
             tangents = tangents.reshape(len(rows), self._dimension, -1) * seen[:, None]
-            gram = tangents @ tangents.mT + 1e-6 * np.eye(self._dimension)
+            gram = tangents @ tangents.mT + _RIDGE * np.eye(self._dimension)
             along = np.linalg.solve(gram, tangents @ misfit[..., None])[..., 0]
         else:
             misfit = goals - rows
@@ -127,8 +132,8 @@ class LocalManifold:
     def _inside(self, places: np.ndarray, frames: np.ndarray, beside: np.ndarray) -> np.ndarray:
         """`places`, with any that have left the sample behind moved back to its border."""
         margin = _MARGIN * self._spacing
-        far = np.flatnonzero(np.linalg.norm(places - self._places[beside], axis=1) > 1.5 * margin)
-        count = min(6 * self._dimension, len(self._places))
+        far = np.flatnonzero(np.linalg.norm(places - self._places[beside], axis=1) > _DOUBTED * margin)
+        count = min(_BORDER_POINTS * self._dimension, len(self._places))
         near = query(self._tree, places[far], count, np.inf, search_buffer(count))[0]
         offsets = (self._places[near] - places[far, None]) @ frames[far].mT
         inward = offsets.mean(1)
