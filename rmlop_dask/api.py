@@ -64,7 +64,8 @@ def repair(
         points: Rows of coordinates: an array-like, a Dask or zarr array, a table, or a path.
         holes: "auto" to find them; or a list of `(center, radius)`, of `{"center" or "row", "radius", "fill"}`
             or of `Hole`; or the path of such a list in JSON. A ball is a rough mark: data in it still count.
-        n_points: Rows of the result; by default as many as the input has distinct valid rows.
+        n_points: Rows of the result; by default as many as the input has distinct valid rows. In its place,
+            the option `spacing` gives the distance between neighbouring output points.
         rng: A seed, or anything that `numpy.random.default_rng` takes.
         store: Where the result goes, as a path or an fsspec URL: a zarr folder, or a file in the format of its
             extension. If a run to the same place was cut short, the same call resumes it.

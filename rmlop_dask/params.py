@@ -40,6 +40,8 @@ class Settings:
         max_hole_radius: With `holes="auto"`, fill exactly the gaps up to this radius.
         max_steps: The most Barzilai-Borwein steps.
         tolerance: Stop when the RMS force is below this many spacings.
+        spacing: The distance between neighbouring output points, in place of `n_points`.
+        keep_outliers: Take no row for an outlier.
     """
 
     n_points: int | None = None
@@ -56,6 +58,8 @@ class Settings:
     max_hole_radius: float | None = None
     max_steps: int = 80
     tolerance: float = 0.018
+    spacing: float | None = None
+    keep_outliers: bool = False
 
     def __post_init__(self) -> None:
         least = {"n_points": 1, "seed": 0, "chunk_size": 1, "dimension": 1, "sketch_size": 2, "rank": 2, "max_steps": 0}
@@ -65,10 +69,15 @@ class Settings:
                 if not (_is_number(value) and value == int(value) and smallest <= value < 2**63):
                     raise InputError(f"{name} must be a whole number of {smallest} or more, not {value!r}")
                 object.__setattr__(self, name, int(value))
-        for name in ("noise", "attraction_radius", "repulsion_radius", "max_hole_radius", "tolerance"):
+        for name in ("noise", "attraction_radius", "repulsion_radius", "max_hole_radius", "tolerance", "spacing"):
             value = getattr(self, name)
             if value is not None or name == "tolerance":
                 object.__setattr__(self, name, _positive(name, value, zero=name in ("noise", "tolerance")))
+        if self.spacing is not None and self.n_points is not None:
+            raise InputError("n_points (--n-points) and spacing (--spacing) both set the output's size: give one")
+        if not isinstance(self.keep_outliers, bool | np.bool_):
+            raise InputError(f"keep_outliers must be True or False, not {self.keep_outliers!r}")
+        object.__setattr__(self, "keep_outliers", bool(self.keep_outliers))
         _choice("neighbors", self.neighbors, SEARCHES)
         _choice("fill", self.fill, FILLS)
         if (self.dimension or 0) > MAX_DIMENSION:

@@ -56,7 +56,8 @@ def _expand(entry: Any, shared: Mapping[str, Any]) -> list[Job]:
         raise InputError(f'a batch takes paths, globs and mappings whose "input" is one, not {type(path).__name__}')
     if "seed" in own:
         own["rng"] = own.pop("seed")
-    options = {**shared, **own}
+    resized = {"n_points": None, "spacing": None} if own.keys() & {"n_points", "spacing"} else {}
+    options = {**shared, **resized, **own}
     pattern = File.at(path, options.get("storage_options"))
     if not isinstance(name, str) or (name and (re.search(r"[/\\]", name) or File(name).suffix not in EXTENSIONS)):
         raise pattern.error(f"output must be a plain file name that ends in one of {', '.join(EXTENSIONS)}")

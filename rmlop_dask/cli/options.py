@@ -59,20 +59,27 @@ finding = _together(
     click.option("--max-hole-radius", type=float, help="Of the gaps found, fill exactly those up to this radius."),
 )
 
-solving = _together(
+sampling = _together(
     click.option("--n-points", type=int, help="Output points; by default as many as the input has."),
-    click.option("--seed", "rng", type=int, help="The random seed (0)."),
-    click.option("--chunk-size", type=int, help="Output points in a chunk."),
-    click.option("--neighbors", type=_choice("auto", "exact", "approximate"), help="How neighbours are found."),
-    click.option("--dimension", type=int, help="The intrinsic dimension."),
-    click.option("--noise", type=float, help="The noise's standard deviation in one direction."),
-    click.option("--attraction-radius", type=float, help="One support size for the input."),
+    click.option("--spacing", type=float, help="The distance between output points, in place of --n-points."),
     click.option("--repulsion-radius", type=float, help="How far output points push each other."),
-    click.option("--sketch-size", type=int, help="The dimension in which distances are taken."),
-    click.option("--rank", type=int, help="Principal directions that the output keeps."),
     click.option("--max-steps", type=int, help="The most steps."),
     click.option("--tolerance", type=float, help="Stop when the force is below this many spacings."),
 )
+
+fitting = _together(
+    click.option("--seed", "rng", type=int, help="The random seed (0)."),
+    click.option("--chunk-size", type=int, help="Output points in a chunk."),
+    click.option("--neighbors", type=_choice("auto", "exact", "approximate"), help="How neighbours are found."),
+    click.option("--dimension", type=int, help="One intrinsic dimension for the whole input."),
+    click.option("--noise", type=float, help="The noise's standard deviation in one direction."),
+    click.option("--keep-outliers", is_flag=True, help="Take no row for an outlier."),
+    click.option("--attraction-radius", type=float, help="One support size for the input."),
+    click.option("--sketch-size", type=int, help="The dimension in which distances are taken."),
+    click.option("--rank", type=int, help="Principal directions that the output keeps."),
+)
+
+solving = _together(sampling, fitting)
 
 reading = _together(
     click.option("--columns", metavar="A,B,...", help="The coordinates, by name or by position from 0."),
