@@ -11,8 +11,9 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 
+from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Table
-from rmlop_dask.io.inputs.sources import open_source
+from rmlop_dask.io.inputs.sources import open_like, open_source
 from rmlop_dask.io.outputs.writers import write_file
 
 MAP = np.array([5e5, 5e6, 0])
@@ -118,7 +119,7 @@ def test_records_come_back_byte_for_byte(point_format, suffix, tmp_path):
     record_bytes(las)[:] = rng.integers(0, 256, record_bytes(las).shape)
     las.points.array["gaps"][:100] = np.tile([-9999, np.nan], 50)
     las.points.array["NormalX"] = las.points.array["NormalZ"] = rng.integers(-9, 9, 300)
-    if point_format > 8:  # lazrs loses the waveform fields of rows that change channel.
+    if point_format > 8 and suffix == ".laz":
         las.scanner_channel[:] = 0
     las.header.scales = las.points.scales = np.full(3, scale)
     las.header.offsets = las.points.offsets = offset
@@ -129,6 +130,22 @@ def test_records_come_back_byte_for_byte(point_format, suffix, tmp_path):
         assert again.points.array[name].tobytes() == las.points.array[name].tobytes(), name
     assert_array_equal(record_bytes(again)[:, :-4], record_bytes(las))
     assert_array_equal([again.header.scales, again.header.offsets], [las.header.scales, offset])
+
+
+def test_waveforms_that_lazrs_would_damage_are_not_compressed(cloud, tmp_path):
+    make_las(cloud, 9, scanner_channel=np.arange(300) % 2, wavepacket_index=1).write(tmp_path / "a.las")
+    with pytest.raises(InputError, match=r"waveform.*write \.las"):
+        copy(tmp_path / "a.las", tmp_path / "b.laz")
+
+
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_withheld_rows_and_noise_are_left_out_unless_asked_for(point_format, cloud, tmp_path, load):
+    classes, withheld = np.tile([1, 2, 7, 18, 2], 60), np.arange(300) % 5 == 4
+    (las := make_las(cloud, point_format, classification=classes, withheld=withheld)).write(path := tmp_path / "a.las")
+    assert_array_equal(load(path)[1].points, las.xyz[np.arange(300) % 5 < 2])
+    assert_array_equal(load(path, classes=[2, 7])[1].points, las.xyz[np.isin(np.arange(300) % 5, [1, 2])])
+    assert sum(len(block().points) for block in open_like(path, tuple("xyz"), {}).blocks) == 300
+    assert len(load(cloud, attributes={"classification": classes})[1].points) == 300
 
 
 @pytest.mark.parametrize("point_format", [1, 6, None])
@@ -152,7 +169,7 @@ def test_rows_without_a_place_are_withheld(cloud, tmp_path):
 
 
 def test_declared_no_data_is_missing_and_is_declared_again(cloud, tmp_path, load):
-    depth = np.where(np.arange(300) % 4, 5.0, -9999)
+    depth = np.where(np.arange(300) % 4, 5.5, -9999)
     extra = [Extra("depth", "f4", no_data=[-9999]), Extra("amplitude", "i2", no_data=[-9999])]
     make_las(cloud, extra=extra, depth=depth, amplitude=depth).write(tmp_path / "a.las")
     schema, rows = load(copy(tmp_path / "a.las", tmp_path / "b.las"))

@@ -75,7 +75,7 @@ def test_las_keeps_its_header_and_every_dimension(version, point_format, name, c
     header.add_extra_dim(laspy.ExtraBytesParams("echo", "3u2"))
     las = laspy.LasData(header)
     las.x, las.y, las.z = (cloud + header.offsets).T
-    las.depth, las.echo, las.classification = cloud[:, 0], np.arange(900).reshape(300, 3), np.arange(300) % 9
+    las.depth, las.echo, las.classification = cloud[:, 0], np.arange(900).reshape(300, 3), np.arange(300) % 7
     if version == "1.4":
         las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("survey", 7, record_data=b"notes")])
     las.write(tmp_path / "a.las")

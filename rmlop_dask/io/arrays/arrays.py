@@ -10,7 +10,7 @@ import numpy as np
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common import names
 from rmlop_dask.io.common.columns import listed
-from rmlop_dask.io.common.reader import MATRIX, Block, Columns, Reader, row_ranges, split_records
+from rmlop_dask.io.common.reader import MATRIX, Block, Columns, Reader, row_ranges, split_records, spread
 
 
 def is_instance(value: object, module: str, name: str) -> bool:
@@ -56,7 +56,7 @@ def open_columns(columns: Columns, coordinates: tuple[str, ...] | None = None, n
         Block(partial(dict, {name: values[start:stop] for name, values in columns.items()}), stop - start)
         for start, stop in row_ranges(rows, width)
     ]
-    head = {name: values[:1000] for name, values in columns.items()}
+    head = {name: spread(values) for name, values in columns.items()}
     return Reader(head, blocks, coordinates, named=named, cheap=True)
 
 

@@ -1,14 +1,15 @@
 """AnnData's .h5ad, through h5py: one `obsm` array is the points, and the `obs` columns are attributes."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from rmlop_dask.io.common import names
 from rmlop_dask.io.common.columns import listed
 from rmlop_dask.io.common.files import File, require
 from rmlop_dask.io.common.reader import MATRIX, Block, Columns, Reader, row_ranges
-from rmlop_dask.io.common.table import Kind
 
 from .arrays import fixed_type, matrix_head
 
@@ -21,24 +22,36 @@ def open_h5ad(file: File, key: str | None) -> Reader:
         if path is None:
             keys = listed([choice.removeprefix("obsm/") for choice in choices]) or "nothing"
             raise file.error(f"{'no key was given' if key is None else f'it has no {key!r}'}: --key may be {keys}")
-        node = root[path]
+        node, form = root[path], root[path].attrs.get("encoding-type")
         if isinstance(node, h5py.Dataset):
             shape, dtype = node.shape, node.dtype
-        elif node.attrs.get("encoding-type") == "csr_matrix":
+        elif form in ("csr_matrix", "csc_matrix"):
             shape, dtype = tuple(map(int, node.attrs["shape"])), node["data"].dtype
         else:
-            raise file.error(f"{path} is a {node.attrs.get('encoding-type')}, not a dense array or a csr_matrix")
+            raise file.error(f"{path} is a {form}, not a dense array or a sparse matrix")
         head = matrix_head(shape, dtype)
-        obs = root.get("obs")
-        members = dict(obs.items()) if isinstance(obs, h5py.Group) else {}
-        observed = [name for name in members if name not in ("__categories", MATRIX)]
-        head |= {name: _observations(members[name], slice(0, 1)) for name in observed}
-        kinds: dict[str, Kind] = {
-            name: "label" for name in observed if members[name].attrs.get("encoding-type") == "categorical"
-        }
-    ranges = row_ranges(*shape)
-    blocks = [Block(partial(_read, file, path, observed, start, stop), stop - start) for start, stop in ranges]
+        members = dict(_obs_columns(root["obs"])) if isinstance(root.get("obs"), h5py.Group) else {}
+        head |= {name: _observations(member, slice(1)) for name, member in members.items()}
+        forms = {name: member.attrs.get("encoding-type") for name, member in members.items()}
+        kinds = names.integer_kinds(name for name in forms if forms[name] in ("nullable-integer", "nullable-boolean"))
+        kinds |= {name: "label" for name in forms if forms[name] == "categorical"}
+        matrix = _by_rows(node, shape) if form == "csc_matrix" else None
+    blocks = []
+    for start, stop in row_ranges(*shape):
+        points = path if matrix is None else matrix[start:stop]
+        blocks.append(Block(partial(_read, file, points, list(members), slice(start, stop)), stop - start))
     return Reader(head, blocks, (MATRIX,), kinds)
+
+
+def _obs_columns(group: Any, above: str = "") -> Iterator[tuple[str, Any]]:
+    """Each column by its name. A slash in a name has made a group in HDF5."""
+    for name, node in group.items():
+        if above + name in ("__categories", MATRIX):
+            continue
+        if hasattr(node, "dtype") or {"codes", "categories"} <= set(node) or {"values", "mask"} <= set(node):
+            yield above + name, node
+        else:
+            yield from _obs_columns(node, f"{above}{name}/")
 
 
 def _observations(node: Any, rows: slice) -> np.ndarray:
@@ -55,17 +68,26 @@ def _observations(node: Any, rows: slice) -> np.ndarray:
     return np.append(_observations(categories, slice(None)).astype(str), "")[codes]
 
 
-def _read(file: File, path: str, observed: list[str], start: int, stop: int) -> Columns:
+def _by_rows(node: Any, shape: tuple[int, ...]) -> Any:
+    """A matrix that is stored by columns has some of every block in each, so it is read once and held, sparse."""
+    from scipy.sparse import csc_array
+
+    return csc_array((node["data"][:], node["indices"][:], node["indptr"][:]), shape=shape).tocsr()
+
+
+def _read(file: File, points: str | Any, observed: list[str], rows: slice) -> Columns:
+    """`points` is the path of the matrix, or these rows of it."""
     h5py = require("h5py", "An .h5ad file")
     with file.open() as stream, h5py.File(stream, "r") as root:
-        node = root[path]
-        if isinstance(node, h5py.Dataset):
-            points = node[start:stop]
+        if not isinstance(points, str):
+            matrix = points.toarray()
+        elif isinstance(node := root[points], h5py.Dataset):
+            matrix = node[rows]
         else:
             from scipy.sparse import csr_array
 
-            pointers = node["indptr"][start : stop + 1]
+            pointers = node["indptr"][rows.start : rows.stop + 1]
             entries = slice(pointers[0], pointers[-1])
             parts = node["data"][entries], node["indices"][entries], pointers - pointers[0]
-            points = csr_array(parts, shape=(stop - start, node.attrs["shape"][1])).toarray()
-        return {MATRIX: points} | {name: _observations(root["obs"][name], slice(start, stop)) for name in observed}
+            matrix = csr_array(parts, shape=(len(pointers) - 1, node.attrs["shape"][1])).toarray()
+        return {MATRIX: matrix} | {name: _observations(root["obs"][name], rows) for name in observed}

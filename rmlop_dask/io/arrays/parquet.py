@@ -1,18 +1,20 @@
-"""Parquet, through pyarrow: a block is a run of row groups."""
+"""Arrow tables, and Parquet, in which a block is a run of row groups."""
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from rmlop_dask.io.common import flat
+from rmlop_dask.errors import InputError
+from rmlop_dask.io.common import flat, names
 from rmlop_dask.io.common.files import File, require
-from rmlop_dask.io.common.reader import Block, Columns, Reader, row_ranges
-from rmlop_dask.io.common.table import Schema, Table
+from rmlop_dask.io.common.reader import HEAD_ROWS, Block, Columns, Reader, row_ranges
+from rmlop_dask.io.common.table import Kind, Schema, Table
 
-from .arrays import fixed_type
+from .arrays import fixed_type, open_columns
 
 _OURS = b"rmlop_dask"
 
@@ -26,7 +28,7 @@ def open_parquet(file: File, key: str | None) -> Reader:
             return Reader({}, [])
         if len(set(schema.names)) < len(schema.names):
             raise file.error("two of its columns have the same name")
-        head = _columns(file, next(source.iter_batches(1000)))
+        head = _columns(next(batch for batch in source.iter_batches(HEAD_ROWS) if len(batch)))
         for name in head:
             if head[name].dtype.kind in "iub" and head[name].ndim == 1 and _has_nulls(source, name):
                 head[name] = head[name].astype(np.float64)
@@ -43,8 +45,27 @@ def open_parquet(file: File, key: str | None) -> Reader:
     coordinates = tuple(ours.get("columns", ()))
     if coordinates and set(coordinates) <= set(head):
         return Reader(head, blocks, coordinates, ours["kinds"], ours["metadata"])
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    return Reader(head, blocks, index=tuple(name for name in index if isinstance(name, str)))
+    return Reader(head, blocks, kinds=_integer_kinds(schema), index=_index(schema))
+
+
+def open_arrow(table: Any) -> Reader:
+    """An Arrow table or record batch."""
+    if not table.num_rows:
+        return Reader({}, [])
+    if len(set(table.column_names)) < table.num_columns:
+        raise InputError("two columns of the table have the same name")
+    return replace(open_columns(_columns(table)), kinds=_integer_kinds(table.schema), index=_index(table.schema))
+
+
+def _integer_kinds(schema: Any) -> dict[str, Kind]:
+    from pyarrow import types
+
+    coded = (types.is_integer, types.is_boolean, types.is_dictionary)
+    return names.integer_kinds(field.name for field in schema if any(test(field.type) for test in coded))
+
+
+def _index(schema: Any) -> tuple[str, ...]:
+    return tuple(name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str))
 
 
 def _has_nulls(source: Any, name: str) -> bool:
@@ -58,10 +79,14 @@ def _has_nulls(source: Any, name: str) -> bool:
 
 def _read(file: File, groups: list[int]) -> Columns:
     with file.open() as stream:
-        return _columns(file, require("pyarrow.parquet", "Parquet").ParquetFile(stream).read_row_groups(groups))
+        batch = require("pyarrow.parquet", "Parquet").ParquetFile(stream).read_row_groups(groups)
+        try:
+            return _columns(batch)
+        except InputError as error:
+            raise file.error(str(error)) from None
 
 
-def _columns(file: File, batch: Any) -> Columns:
+def _columns(batch: Any) -> Columns:
     import pyarrow as pa
 
     columns = {}
@@ -73,7 +98,7 @@ def _columns(file: File, batch: Any) -> Columns:
         if hasattr(values, "value_lengths"):
             lengths = np.unique(values.value_lengths().fill_null(0))
             if len(lengths) != 1:
-                raise file.error(f"the lists in column {name!r} differ in length")
+                raise InputError(f"the lists in column {name!r} differ in length")
             values, shape = values.flatten(), (*shape, int(lengths[0]))
         if pa.types.is_decimal(values.type):
             values = values.cast(pa.float64())

@@ -1,14 +1,20 @@
 """Points in a zarr array, of format 2 or 3."""
 
+import base64
 import os
+import struct
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from rmlop_dask.io.common import table
 from rmlop_dask.io.common.files import File
-from rmlop_dask.io.common.reader import MATRIX, Block, Columns, Reader, row_ranges
+from rmlop_dask.io.common.reader import HEAD_ROWS, MATRIX, Block, Columns, Reader, row_ranges
 
 from .arrays import fixed_type, matrix_head, pick_member
+
+_MOST_BLOCKS = 8  # A chunk up to this many blocks large is read whole; a larger one costs time in place of memory.
 
 
 def open_zarr(file: File, key: str | None) -> Reader:
@@ -42,12 +48,12 @@ def open_node(node: Any, key: str | None, file: File | None) -> Reader:
         arrays = {MATRIX: zarr.open_array(os.path.abspath(node.store.root), path=node.path, mode="r")}
     first = next(iter(arrays.values()))
     if MATRIX in arrays:
-        head = matrix_head(first.shape, first.dtype)
+        head = matrix_head(first.shape, _values(first, slice(0)).dtype if first.ndim else first.dtype)
     else:
-        head = {name: fixed_type(array[:1000]) for name, array in arrays.items()}
+        head = {name: _values(array, slice(HEAD_ROWS)) for name, array in arrays.items()}
     width = sum(array.size for array in arrays.values()) // max(first.shape[0], 1)
-    aligned = first.chunks[0] * width <= 8 * table.BLOCK_VALUES
-    ranges = row_ranges(first.shape[0], width, first.chunks[0]) if aligned else row_ranges(first.shape[0], width // 8)
+    aligned = first.chunks[0] * width <= _MOST_BLOCKS * table.BLOCK_VALUES
+    ranges = row_ranges(first.shape[0], *((width, first.chunks[0]) if aligned else (width // _MOST_BLOCKS, 1)))
     blocks = [Block(_Rows(arrays, start, stop, file or File("zarr://")), stop - start) for start, stop in ranges]
     if file is None and isinstance(node.store, zarr.storage.MemoryStore):
         blocks = [Block(partial(dict, block.read()), block.rows) for block in blocks]
@@ -65,6 +71,22 @@ def _members(group: Any, key: str | None) -> dict[str, Any]:
     return {MATRIX: arrays[member]} if member else {name: array for name, array in arrays.items() if array.ndim}
 
 
+def _values(array: Any, rows: slice) -> np.ndarray:
+    """Some rows, with the packing and the marks for gaps of the CF conventions, which xarray follows, undone."""
+    stored, notes = fixed_type(array[rows]), dict(array.attrs)
+    if stored.dtype.kind not in "fiu":
+        return stored
+    marks = [notes.get("missing_value"), notes.get("_FillValue")]
+    if "_ARRAY_DIMENSIONS" in notes and array.fill_value:  # In format 2; zero is zarr's own default, and no mark.
+        marks.append(array.fill_value)
+    marks = [struct.unpack("<d", base64.b64decode(mark))[0] if isinstance(mark, str) else mark for mark in marks]
+    gaps = [number for mark in marks if mark is not None for number in np.ravel(mark) if not np.isnan(number)]
+    values = stored
+    if "scale_factor" in notes or "add_offset" in notes:
+        values = stored.astype(np.float64) * notes.get("scale_factor", 1) + notes.get("add_offset", 0)
+    return np.where(np.isin(stored, np.array(gaps).astype(stored.dtype)), np.nan, values) if gaps else values
+
+
 class _Rows:
     """A block. It is not a `partial`, whose repr would show the store."""
 
@@ -73,4 +95,4 @@ class _Rows:
 
     def __call__(self) -> Columns:
         with self.file.reading():
-            return {name: fixed_type(array[self.rows]) for name, array in self.arrays.items()}
+            return {name: _values(array, self.rows) for name, array in self.arrays.items()}

@@ -63,7 +63,7 @@ def choose_coordinates(reader: Reader, columns: object) -> tuple[str, ...]:
     if reader.doubt and columns is None:
         raise InputError(f"{reader.doubt} (to take them as they are, give --columns {','.join(chosen)})")
     if len(chosen) > 2:
-        _refuse_degrees(head, chosen, by_value=columns is None)
+        _refuse_degrees(head, chosen, by_value=columns is None and not reader.projected)
     return chosen
 
 
@@ -108,7 +108,7 @@ def _refuse_degrees(head: Columns, chosen: tuple[str, ...], by_value: bool) -> N
     if found[0] and found[1]:
         if not (np.any(np.abs(head[found[0]]) > 360) or np.any(np.abs(head[found[1]]) > 90)):
             raise InputError(f"columns {found[0]!r} and {found[1]!r} {DEGREES}")
-    elif by_value and len(chosen) == 3 and all(head[name].ndim == 1 for name in chosen) and len(head[chosen[0]]):
+    elif by_value and len(chosen) == 3 and all(head[name].shape == head[chosen[0]].shape[:1] for name in chosen):
         points = np.column_stack([head[name] for name in chosen]).astype(np.float64)
         points = points[np.isfinite(points).all(axis=1)]
         if len(points) >= _FEWEST_TO_JUDGE and look_like_degrees(points):

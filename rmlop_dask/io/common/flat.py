@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,8 +17,7 @@ Ranges = dict[str, tuple[int | float, int | float, bool]]
 """Each column's least and greatest value, and whether all its values are whole."""
 
 
-def unused(name: str, taken: Iterable[str]) -> str:
-    taken = set(taken)
+def unused(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -13,6 +13,9 @@ NORMAL = "normal"
 
 COLOURS = ("red", "green", "blue")
 
+_MOST_CODES = 64  # Whole floats with no more values than this are labels; more would take in rounded measurements.
+_FEWEST_REPEATS = 10  # rows for each of those values, on average, before their being few means anything
+
 _NORMAL_PATTERNS = ("n{}", "normal{}", "normals{}", "norm{}", "{}normal")
 _INDEX = re.compile(r"|unnamed\d*|index|indexlevel\d+|idx|row|rows|rowid|rownames|rownumber|no|nr|fid|objectid|pointid")
 _MEASUREMENT = re.compile(
@@ -83,4 +86,20 @@ def kind_of(name: str, values: np.ndarray) -> Kind:
         return "direction"
     if plain(name) in ("rgb", "rgba") and values.ndim == 1:
         return "label"  # Channels packed into one number would bleed into each other.
-    return "measurement" if values.dtype.kind in "fMm" or _MEASUREMENT.fullmatch(plain(name)) else "label"
+    if values.dtype.kind in "Mm" or _MEASUREMENT.fullmatch(plain(name)):
+        return "measurement"
+    return "measurement" if values.dtype.kind == "f" and not _are_codes(values) else "label"
+
+
+def integer_kinds(names: Iterable[str]) -> dict[str, Kind]:
+    """The kinds of columns of integers, which gaps may have turned into floats."""
+    return {name: kind_of(name, np.empty(0, int)) for name in names}
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    """Whether floats are a few whole numbers, each many times over, as CloudCompare and NumPy save labels."""
+    if values.ndim > 1:
+        return False
+    known = values[np.isfinite(values)]
+    codes = np.unique(known)
+    return 0 < len(codes) <= min(_MOST_CODES, len(known) / _FEWEST_REPEATS) and bool(np.all(codes == np.rint(codes)))

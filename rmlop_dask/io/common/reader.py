@@ -16,6 +16,9 @@ Columns = dict[str, np.ndarray]
 MATRIX = "points"
 """The one column, of many values a row, that a plain array of points has."""
 
+HEAD_ROWS = 1000
+"""Rows from which to judge what a column holds: more are surer, and slower to open."""
+
 
 class Block(NamedTuple):
     """A picklable call that gives `Columns`, or a `dask.delayed` of them, and their rows if those are known."""
@@ -26,11 +29,12 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """An opened input. `head` holds its first rows, perhaps none, and so each column's type and shape.
+    """An opened input. `head` holds some of its rows, perhaps none, and so each column's type and shape.
 
     `coordinates` and `kinds` are what the format itself says. `named` is false if the columns' names are made up.
     `rows` is an estimate, for blocks that do not know theirs. `index` are columns that number or group the rows.
     `doubt` is a reason to think that the coordinates have no common unit. `columns` overrules it.
+    `projected` says that the format has vouched for their being lengths, and not degrees.
     """
 
     head: Columns
@@ -43,6 +47,7 @@ class Reader:
     rows: int = 0
     index: tuple[str, ...] = ()
     doubt: str | None = None
+    projected: bool = False
 
     @property
     def empty(self) -> bool:
@@ -53,6 +58,11 @@ def row_ranges(rows: int, width: int, multiple: int = 1) -> Iterator[tuple[int, 
     """Cut rows of `width` values into blocks, each a whole number of the format's own chunks of `multiple` rows."""
     step = max(1, table.BLOCK_VALUES // max(width, 1) // multiple) * multiple
     return ((start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def spread(values: np.ndarray) -> np.ndarray:
+    """Rows for a head, from all along a column."""
+    return values[:: max(1, len(values) // HEAD_ROWS)]
 
 
 def split_records(records: np.ndarray) -> Columns:
@@ -77,4 +87,12 @@ def _convert(convert: Callable[[Columns], Columns], read: Callable[[], Columns])
 
 def converted(blocks: list[Block], convert: Callable[[Columns], Columns]) -> list[Block]:
     """Blocks that pass what they read through `convert`, which keeps the rows."""
-    return [Block(partial(_convert, convert, block.read), block.rows) for block in blocks]
+    return [Block(_then(convert, block.read), block.rows) for block in blocks]
+
+
+def _then(convert: Callable[[Columns], Columns], read: Any) -> Any:
+    if not hasattr(read, "dask"):
+        return partial(_convert, convert, read)
+    import dask
+
+    return dask.delayed(convert)(read)

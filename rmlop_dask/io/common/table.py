@@ -66,7 +66,9 @@ class Source:
     whole_blocks: Sequence[Callable[[], Table] | Any] = ()
 
     def check_selected(self, rows: int) -> None:
-        """Refuse classes that left none of the input's rows."""
+        """Refuse a selection that left none of the input's rows."""
         if self.classes and not rows:
             wanted = ",".join(map(str, self.classes))
             raise InputError(f"classes (--classes) is {wanted}, and no point of the input has such a class")
+        if "las" in self.schema.metadata and not rows:
+            raise InputError("every point is withheld or classed as noise: to use noise, give --classes 7,18")

@@ -2,26 +2,42 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common import names
 from rmlop_dask.io.common.columns import as_list, choose_coordinates, listed, look_up
-from rmlop_dask.io.common.reader import MATRIX, Columns, Reader
+from rmlop_dask.io.common.reader import MATRIX, Columns, Reader, spread
 from rmlop_dask.io.common.table import Kind, Schema, Table
+
+_NOISE_CLASSES = [7, 18]  # low and high noise, in LAS
+
+
+class Choices(NamedTuple):
+    """The options of `open_source` that say what the columns are and which rows count."""
+
+    columns: object
+    classes: object
+    labels: object
+    measurements: object
+    keep_flagged: bool
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Turns any block of one input into a `Table`. Each attribute is some columns side by side, and a type."""
+    """Turns any block of one input into a `Table`. Each attribute is some columns side by side, and a type.
+
+    `heeds_flags` leaves out the rows that a LAS file withholds and, unless there are `classes`, those of noise.
+    """
 
     coordinates: tuple[str, ...]
     dtype: str
     attributes: dict[str, tuple[tuple[str, ...], np.dtype]]
     classes: tuple[str, list[int]] | None
     unpack: tuple[str, ...]
+    heeds_flags: bool
 
     def read(self, read: Callable[[], Columns], extra: Columns, whole: bool) -> Table:
         return self.apply(read(), extra, whole)
@@ -29,11 +45,19 @@ class Selection:
     def apply(self, columns: Columns, extra: Columns, whole: bool) -> Table:
         """The selected rows or, if `whole`, all the rows with the selected ones marked."""
         columns = _unpacked(columns, self.unpack) | extra
-        selected = None if self.classes is None else np.isin(columns[self.classes[0]], self.classes[1])
+        selected = self._selected(columns)
         attributes = {name: _gather(columns, *recipe) for name, recipe in self.attributes.items()}
         points = _gather(columns, self.coordinates, np.dtype(self.dtype))
         table = Table(points, attributes, None if selected is None or selected.all() else selected)
         return table if whole else table.selection()
+
+    def _selected(self, columns: Columns) -> np.ndarray | None:
+        wanted = None if self.classes is None else np.isin(columns[self.classes[0]], self.classes[1])
+        if not self.heeds_flags:
+            return wanted
+        if wanted is None:
+            wanted = ~np.isin(columns["classification"], _NOISE_CLASSES)
+        return wanted & (columns["withheld"] == 0)
 
 
 def _gather(columns: Columns, sources: tuple[str, ...], dtype: np.dtype) -> np.ndarray:
@@ -51,10 +75,9 @@ def _unpacked(columns: Columns, into: tuple[str, ...]) -> Columns:
     return dict(zip(into, columns[MATRIX].T, strict=True)) | rest
 
 
-def select(
-    reader: Reader, extra: Mapping[str, Any], columns: object, classes: object, labels: object, measurements: object
-) -> tuple[Selection, Schema]:
+def select(reader: Reader, extra: Mapping[str, Any], choices: Choices) -> tuple[Selection, Schema]:
     """Decide what each column is. `extra` holds the attributes that the caller brought."""
+    columns, classes, labels, measurements, keep_flagged = choices
     unpack: tuple[str, ...] = ()
     if columns is not None and reader.coordinates == (MATRIX,) and as_list(columns) != ["all"]:
         unpack = tuple(f"column_{index}" for index in range(reader.head[MATRIX].shape[1]))
@@ -66,11 +89,16 @@ def select(
         raise InputError(f"attributes names {listed(clash)}, which the coordinates are called: use another name")
 
     head = {name: values for name, values in reader.head.items() if name not in coordinates}
-    head |= {name: np.empty((0, *values.shape[1:]), values.dtype) for name, values in extra.items()}
+    heeds_flags = not keep_flagged and "las" in reader.metadata and {"classification", "withheld"} <= head.keys()
+    head |= {
+        name: spread(values) if isinstance(values, np.ndarray) else np.empty((0, *values.shape[1:]), values.dtype)
+        for name, values in extra.items()
+    }
     wanted_classes = None if classes is None else _classes(head, classes)
     sources: dict[str, tuple[str, ...]] = {name: (name,) for name in head}
     metadata = dict(reader.metadata)
-    free = [name for name in head if reader.kinds.get(name) != "label"]
+    # Normals that LAS stores as plain integers are not of unit length, and must go back as they came.
+    free = [name for name in head if "las" not in reader.metadata or reader.kinds.get(name) != "label"]
     normals = names.find_normals(free) if len(head) > 2 and names.NORMAL not in head else None
     if normals and all(head[name].dtype.kind in "fi" and head[name].ndim == 1 for name in normals):
         sources = {name: source for name, source in sources.items() if name not in normals} | {names.NORMAL: normals}
@@ -82,7 +110,7 @@ def select(
     single = all(reader.head[name].dtype.kind == "f" and reader.head[name].itemsize == 4 for name in coordinates)
     schema = Schema(_column_names(reader, coordinates), "float32" if single else "float64", kinds, metadata)
     attributes = {name: (source, _attribute_type(name, head[name])) for name, source in sources.items()}
-    return Selection(coordinates, schema.dtype, attributes, wanted_classes, unpack), schema
+    return Selection(coordinates, schema.dtype, attributes, wanted_classes, unpack, heeds_flags), schema
 
 
 def _attribute_type(name: str, values: np.ndarray) -> np.dtype:

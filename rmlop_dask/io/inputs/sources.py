@@ -4,18 +4,20 @@ import importlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rmlop_dask.errors import InputError
-from rmlop_dask.io.arrays import arrays, frames, zarr_arrays
+from rmlop_dask.io.arrays import arrays, frames, parquet, zarr_arrays
 from rmlop_dask.io.arrays.arrays import is_instance
 from rmlop_dask.io.common.columns import choose_coordinates
 from rmlop_dask.io.common.files import File
-from rmlop_dask.io.common.reader import MATRIX, Reader
+from rmlop_dask.io.common.reader import MATRIX, Reader, spread
 from rmlop_dask.io.common.table import Source
 
-from .selection import Selection, select
+from .partitions import parquet_parts, with_partition
+from .selection import Choices, Selection, select
 from .tiles import join_tiles
 
 _READERS = {
@@ -26,9 +28,14 @@ _READERS = {
     ".las": "scans.las.reader.open_las",
     ".laz": "scans.las.reader.open_las",
     ".pcd": "scans.pcd.open_pcd",
+    ".e57": "scans.e57.open_e57",
+    ".ptx": "scans.ptx.open_ptx",
+    ".obj": "scans.meshes.open_obj",
+    ".off": "scans.meshes.open_off",
+    ".stl": "scans.meshes.open_stl",
     ".parquet": "arrays.parquet.open_parquet",
     ".h5ad": "arrays.h5ad.open_h5ad",
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".xyz", ".pts"], "text.text.open_text"),
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".xyz", ".pts", ".asc", ".pwn"], "text.text.open_text"),
 }
 _CONTAINERS = (".zarr", ".npz", ".h5ad")
 
@@ -43,13 +50,15 @@ def open_source(
     measurements: Sequence[str] | str | None = None,
     key: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    keep_flagged: bool = False,
 ) -> Source:
     """Open an input, to be read in blocks.
 
     `data` is an array-like, a Dask or zarr array, a sparse matrix, a DataFrame, an xarray, a path, a URL, a glob or
     a list of paths. `columns` are the coordinates, by name or by position from 0. `classes` keeps the rows of those
     LAS classes. `attributes` are further arrays with an entry for each row of the input. `labels` and `measurements`
-    name attributes that are to be copied and interpolated. `key` picks an array in a container.
+    name attributes that are to be copied and interpolated. `key` picks an array in a container. `keep_flagged`
+    also gives the rows that a LAS file withholds or classes as noise.
     """
     files: list[File] = []
     carried: dict[str, Any] = {}
@@ -66,7 +75,9 @@ def open_source(
         if reader.empty:
             raise InputError("the input is empty: it has no rows")
         extra = _prepare_attributes(carried, reader) | _prepare_attributes(attributes, reader)
-        selection, schema = select(reader, extra, columns, classes, labels, measurements)
+        selection, schema = select(
+            _with_rows(reader), extra, Choices(columns, classes, labels, measurements, keep_flagged)
+        )
 
     blocks, whole_blocks, start = [], [], 0
     for read, rows in reader.blocks:
@@ -93,13 +104,25 @@ def _block(selection: Selection, read: Any, extra: dict[str, Any], whole: bool) 
 
 
 def open_like(points: Any, columns: tuple[str, ...], reading: dict[str, Any]) -> Source:
-    """Open an input. If it has columns with the result's names, those are its coordinates, in the result's order."""
+    """Open all of an input. Columns with the result's names are its coordinates, in the result's order."""
+    reading = reading | {"keep_flagged": True}
     source = open_source(points, **reading)
     known = {*source.schema.columns, *source.schema.kinds}
     if reading.get("columns") is None and source.schema.columns != columns and known >= set(columns):
         reading = reading | {"columns": columns}
         return open_source(points, **reading)
     return source
+
+
+def _with_rows(reader: Reader) -> Reader:
+    """Put rows of the first block in a head that has none, if their values may show degrees, or labels in floats."""
+    settled = {*reader.kinds, *((reader.coordinates or ()) if reader.projected else ())}
+    unseen = (name for name, values in reader.head.items() if values.dtype.kind == "f" and values.shape in ((0,), (1,)))
+    if settled.issuperset(unseen) or hasattr(reader.blocks[0].read, "dask"):
+        return reader
+    first = reader.blocks[0].read()
+    floats = (name for name, values in reader.head.items() if values.dtype.kind == "f" and values.ndim == 1)
+    return replace(reader, head=reader.head | {n: spread(first[n]).astype(reader.head[n].dtype) for n in floats})
 
 
 @contextmanager
@@ -133,7 +156,9 @@ def _open_file(file: File, key: str | None) -> Reader:
 
 
 def _open_files(files: list[File], key: str | None, columns: object) -> Reader:
-    tiles = [(file, _open_file(file, key)) for file in files]
+    tiles = [
+        (part, with_partition(_open_file(part, key), file, part)) for file in files for part in parquet_parts(file)
+    ]
     tiles = [tile for tile in tiles if not tile[1].empty] or tiles[:1]
     if len(tiles) == 1:
         return tiles[0][1]
@@ -152,6 +177,12 @@ def _open_object(data: Any, key: str | None) -> tuple[Reader, list[File]]:
         raise InputError(f"key picks an array in a container, and a {type(data).__name__} has only one")
     if is_instance(data, "pandas", "DataFrame"):
         return frames.open_frame(data), []
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        return frames.open_dask_frame(data), []
+    if is_instance(data, "polars", "DataFrame"):
+        data = data.to_arrow()
+    if is_instance(data, "pyarrow", "Table") or is_instance(data, "pyarrow", "RecordBatch"):
+        return parquet.open_arrow(data), []
     if is_instance(data, "dask.array", "Array"):
         return arrays.open_dask(data), []
     return (arrays.open_sparse(data) if hasattr(data, "tocsr") else arrays.open_array(data)), []

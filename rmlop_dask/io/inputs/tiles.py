@@ -66,6 +66,7 @@ def join_tiles(tiles: list[tuple[File, Reader]], coordinates: list[tuple[str, ..
         head=head,
         blocks=blocks,
         metadata=metadata,
+        kinds={name: kind for reader in readers[::-1] for name, kind in reader.kinds.items()},
         cheap=all(reader.cheap for reader in readers),
         rows=sum(reader.rows for reader in readers),
     )

@@ -1,1 +1,1 @@
-"""The formats of scanners: LAS, PLY and PCD."""
+"""The formats of scanners and of meshes."""

@@ -85,7 +85,7 @@ def _fits(dimension: Any, low: float, high: float, whole: bool) -> bool:
 
 def _colour_gain(ranges: flat.Ranges, colours: list[str]) -> float:
     """LAS has colours of 16 bits, and other formats mostly have bytes, or fractions of 1."""
-    if not all(ranges[name][2] for name in colours):
+    if all(ranges[name][1] <= 1 for name in colours):
         return 65535.0
     return 257.0 if all(ranges[name][1] <= 255 for name in colours) else 1.0
 
@@ -148,12 +148,20 @@ def _add_extra_bytes(plan: _Plan, first: Columns) -> dict[str, str]:
 def _write(stream: BinaryIO, plan: _Plan, blocks: Iterator[Columns], compress: bool) -> None:
     laspy, first = require("laspy", "LAS"), next(blocks)
     targets, unplaced = _add_extra_bytes(plan, first), 0
+    channels: set[int] = set()
+    waveforms = False
     plan.header.generating_software = "rmlop-dask"
     backend = laspy.LazBackend.LazrsParallel if laz.is_parallel() else laspy.LazBackend.Lazrs
     with laspy.LasWriter(stream, plan.header, compress, backend, closefd=False, encoding_errors="ignore") as writer:
         for block in itertools.chain([first], blocks):
             unplaced += int(np.count_nonzero(np.isnan(block["x"])))
-            writer.write_points(_record(plan, targets, block))
+            record = _record(plan, targets, block)
+            if compress and {"scanner_channel", "wavepacket_index"} <= set(record.point_format.dimension_names):
+                channels |= set(np.unique(record["scanner_channel"]))
+                waveforms = waveforms or bool(np.any(record["wavepacket_index"]))
+            if waveforms and len(channels) > 1:
+                raise InputError("lazrs would damage the waveform fields of several scanner channels: write .las")
+            writer.write_points(record)
         if plan.evlrs:
             writer.write_evlrs(plan.evlrs)
     if unplaced:

@@ -8,17 +8,20 @@ import numpy as np
 
 from rmlop_dask.io.common import names
 from rmlop_dask.io.common.files import File, require
-from rmlop_dask.io.common.reader import Block, Columns, Reader, converted, record_blocks, split_records
+from rmlop_dask.io.common.reader import HEAD_ROWS, Block, Columns, Reader, converted, record_blocks, split_records
 from rmlop_dask.io.text import lines
 
 _PACKED = ("rgb", "rgba")
+_MOST_HEADER_LINES = 1000  # so that a foreign file is refused without being read to its end
 
 
 def _read_header(file: File, stream: BinaryIO) -> tuple[np.dtype, int, str, int]:
     """The record, the rows, the kind of data, and the number of the line after the header."""
     header: dict[str, list[str]] = {}
     line = 1
-    while "DATA" not in header and line < 1000 and (content := stream.readline(1 << 16)):
+    while (
+        "DATA" not in header and line < _MOST_HEADER_LINES and (content := stream.readline(lines.LONGEST_HEADER_LINE))
+    ):
         word, *values = content.decode("utf-8-sig", "replace").split() or [""]
         header[word.upper()] = values
         line += 1
@@ -30,6 +33,8 @@ def _read_header(file: File, stream: BinaryIO) -> tuple[np.dtype, int, str, int]
             (f"_{index}" if name == "_" else name, f"<{kind.lower()}{size}", () if count == "1" else (int(count),))
             for index, (name, kind, size, count) in enumerate(described)
         ]
+        if rows < 0:
+            raise ValueError(rows)
         return np.dtype(record), rows, form, line
     except KeyError as error:
         raise file.error(f"is not a whole PCD file: its header has no {error.args[0]} line") from None
@@ -42,8 +47,10 @@ def open_pcd(file: File, key: str | None) -> Reader:
         dtype, rows, form, line = _read_header(file, stream)
         offset = stream.tell()
         if form == "ascii":
-            written = np.dtype([(name, "f8" if name in _PACKED else dtype[name]) for name in dtype.names or ()])
             spans = lines.declared_spans(file, stream, offset, line, rows)
+            written = np.dtype([(name, "f8" if name in _PACKED else dtype[name]) for name in dtype.names or ()])
+            for first in lines.cut_lines(stream, offset, line, min(rows, HEAD_ROWS))[:1]:
+                dtype = written = lines.keeping_digits(written, partial(lines.read_records, file, first))
             blocks = [Block(partial(lines.read_records, file, span, written), span.rows) for span in spans]
         elif form == "binary":
             file.check_size(stream, offset + rows * dtype.itemsize)
@@ -52,7 +59,9 @@ def open_pcd(file: File, key: str | None) -> Reader:
             require("lzf", "Compressed PCD")
             file.check_size(stream, offset + 8)
             stream.seek(offset)
-            size, _ = struct.unpack("<II", stream.read(8))
+            size, unpacked = struct.unpack("<II", stream.read(8))
+            if unpacked < rows * sum(dtype[name].itemsize for name in dtype.names or () if not _is_padding(name)):
+                raise file.error(f"its compressed data do not hold the {rows:,} rows that its header declares")
             file.check_size(stream, offset + 8 + size)
             blocks = [Block(partial(_read_compressed, file, offset + 8, size, dtype, rows), rows)]
         else:

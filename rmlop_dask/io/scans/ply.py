@@ -9,7 +9,7 @@ import numpy as np
 
 from rmlop_dask.io.common import names
 from rmlop_dask.io.common.files import File
-from rmlop_dask.io.common.reader import Block, Columns, Reader, record_blocks, row_ranges, split_records
+from rmlop_dask.io.common.reader import HEAD_ROWS, Block, Columns, Reader, record_blocks, row_ranges, split_records
 from rmlop_dask.io.text import lines
 
 TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -47,11 +47,11 @@ def _read_header(file: File, stream: BinaryIO) -> tuple[str, list[_Element], int
             raise TypeError(name)
         return np.dtype(_BYTE_ORDERS[form] + dtype.str[1:])
 
-    for line, content in enumerate(iter(partial(stream.readline, 1 << 16), b""), start=2):
+    for line, content in enumerate(iter(partial(stream.readline, lines.LONGEST_HEADER_LINE), b""), start=2):
         words = content.decode("utf-8", "replace").split()
         try:
             match words:
-                case ["end_header"]:
+                case ["end_header"] if form:
                     return form, elements, line + 1
                 case ["format", name, _] if name in _BYTE_ORDERS:
                     form = name
@@ -78,27 +78,31 @@ def open_ply(file: File, key: str | None) -> Reader:
             raise file.error("has no element named vertex")
         earlier, vertex = elements[:position], elements[position]
         if form == "ascii":
-            blocks = _ascii_blocks(file, stream, line, earlier, vertex)
+            blocks, dtype = _ascii_blocks(file, stream, line, earlier, vertex)
         else:
-            blocks = _binary_blocks(file, stream, earlier, vertex)
-    head = split_records(np.empty(0, vertex.scalars))
+            blocks, dtype = _binary_blocks(file, stream, earlier, vertex), vertex.scalars
+    head = split_records(np.empty(0, dtype))
     cheap = file.local and form != "ascii" and not vertex.has_lists
     return Reader(head, blocks, names.find(head, "xyz"), cheap=cheap)
 
 
-def _ascii_blocks(file: File, stream: BinaryIO, line: int, earlier: list[_Element], vertex: _Element) -> list[Block]:
-    start = stream.tell()
+def _ascii_blocks(
+    file: File, stream: BinaryIO, line: int, earlier: list[_Element], vertex: _Element
+) -> tuple[list[Block], np.dtype]:
+    start, dtype = stream.tell(), vertex.scalars
     if skipped := lines.declared_spans(file, stream, start, line, sum(element.rows for element in earlier)):
         start, line = skipped[-1].stop, skipped[-1].line + lines.read_text(file, skipped[-1]).count("\n")
     spans = lines.declared_spans(file, stream, start, line, vertex.rows)
-    return [Block(partial(_read_ascii, file, span, vertex), span.rows) for span in spans]
+    for first in lines.cut_lines(stream, start, line, min(vertex.rows, HEAD_ROWS))[:1]:
+        dtype = lines.keeping_digits(dtype, partial(_read_ascii, file, first, vertex))
+    return [Block(partial(_read_ascii, file, span, vertex, dtype), span.rows) for span in spans], dtype
 
 
-def _read_ascii(file: File, span: lines.Span, vertex: _Element) -> Columns:
+def _read_ascii(file: File, span: lines.Span, vertex: _Element, dtype: np.dtype) -> Columns:
     text = lines.read_text(file, span)
     if vertex.has_lists:
         text = "\n".join(_without_lists(content.split(), vertex) for content in text.split("\n"))
-    return lines.parse_records(file, text, span.line, vertex.scalars)
+    return lines.parse_records(file, text, span.line, dtype)
 
 
 def _without_lists(cells: list[str], vertex: _Element) -> str:

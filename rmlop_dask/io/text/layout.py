@@ -1,5 +1,6 @@
 """Work out how a text table is laid out, from its first lines."""
 
+import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -12,8 +13,13 @@ from rmlop_dask.io.common.files import File
 from .lines import MISSING, Dialect
 
 _COMMENTS = ("#", "//")
-SCANS = (".xyz", ".pts")
+SCANS = (".xyz", ".pts", ".asc", ".pwn")
 """Formats whose first three columns are the coordinates."""
+
+_JUDGED_LINES = 30  # on which each dialect is tried: more are surer, and slow in a wide table
+_WIDEST_SCAN = 12  # More unnamed columns than this are a table, and hold no colours or normals.
+_UNIT_SLACK = 0.02  # by which a normal's length may miss 1: two decimals pass, and other columns seldom do
+_UNIT_SHARE = 0.9  # of the rows must have such a length; the rest may be the zeros of failed normals
 
 _DIALECTS = [Dialect(delimiter, comma) for comma in (False, True) for delimiter in (";", "\t", "|", ",", None)]
 _MEANT_AS_NUMBER = re.compile(r"[-+−]?(\d{1,3}([,.'’\s]\d{3})+([.,]\d+)?|\d*[.,]\d+([eEdD][-+]?\d+)?)")
@@ -38,9 +44,10 @@ class TextLayout:
 
 def find_layout(file: File, text: str) -> TextLayout:
     """The delimiter and decimal mark are those that find the most numbers. What is above the numbers is preamble."""
-    last = "\n".join([line for line in text.splitlines() if re.search(r"\d", line)][-30:])
+    last = "\n".join([line for line in text.splitlines() if re.search(r"\d", line)][-_JUDGED_LINES:])
     dialect = max(_DIALECTS, key=lambda dialect: _score(dialect, last))
-    rows = list(dialect.rows(text, 1))
+    with file.reading():
+        rows = list(dialect.rows(text, 1))
     data = [
         (line, cells) for line, cells in rows if _has_number(dialect, cells) and not cells[0].startswith(("# ", "//"))
     ]
@@ -105,7 +112,10 @@ def _score(dialect: Dialect, text: str) -> tuple[bool, int]:
     Blanks and commas may stand inside a number, and would split it in two. So a delimiter that cannot, and that
     leaves two or more numbers in most rows, comes first.
     """
-    rows = [cells for _, cells in dialect.rows(text, 1)]
+    try:
+        rows = [cells for _, cells in dialect.rows(text, 1)]
+    except csv.Error:  # With the wrong delimiter, a long line is one cell, and too large a one.
+        return False, 0
     decimals = re.compile(r".*,\d+" if dialect.decimal_comma else r".*\.\d+")
     by_width: Counter[int] = Counter()
     split = 0
@@ -185,11 +195,15 @@ def _type(dialect: Dialect, name: str, cells: tuple[str, ...], numeric: bool) ->
 def _guess_names(file: File, dialect: Dialect, cells_of: list[tuple[str, ...]]) -> list[str]:
     """Scanners put intensity, colours and normals after x, y and z. The last two show in their values."""
     titles = [f"column_{position}" for position in range(len(cells_of))]
-    stop = len(titles) if len(titles) <= 12 else 0
+    stop = len(titles) if len(titles) <= _WIDEST_SCAN else 0
     while stop >= 6:
         triple = np.array([[dialect.number(cell) for cell in cells] for cells in cells_of[stop - 3 : stop]], float)
         triple = triple[:, np.isfinite(triple).all(axis=0)]
-        if triple.size and "nx" not in titles and np.mean(np.abs(np.hypot.reduce(triple) - 1) < 0.02) > 0.9:
+        if (
+            triple.size
+            and "nx" not in titles
+            and np.mean(np.abs(np.hypot.reduce(triple) - 1) < _UNIT_SLACK) > _UNIT_SHARE
+        ):
             titles[stop - 3 : stop] = "nx", "ny", "nz"
         elif triple.size and "red" not in titles and np.isin(triple, np.arange(256)).all():
             titles[stop - 3 : stop] = names.COLOURS

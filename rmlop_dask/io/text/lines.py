@@ -2,17 +2,26 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from rmlop_dask.io.common import table
+from rmlop_dask.io.common import names, table
 from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.reader import Columns, split_records
 
 MISSING = frozenset(["", "na", "n/a", "nan", "null", "none", "#n/a", "#div/0!", "#value!", "#num!", "#ref!"])
+
+LONGEST_HEADER_LINE = 1 << 16
+"""In bytes, so that a foreign file with no line end is not read whole."""
+
+_BYTES_A_VALUE = 4  # Most numbers are longer, so a block of text has fewer values: parsing needs much more memory.
+_MOST_LINES_IN_A_CELL = 100  # A quote that stays open for longer is taken for a character.
+_MAP_COORDINATE = 1e5  # From here on, float32 rounds to a centimetre or worse.
+_BEYOND_MAPS = 1e9
 
 
 class Span(NamedTuple):
@@ -24,11 +33,40 @@ class Span(NamedTuple):
     rows: int
 
 
+class _FromCarriageReturns(io.RawIOBase):
+    """A file whose lines end in CR alone, as if they ended in LF. No position changes."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self.stream.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.stream.read(len(buffer)).replace(b"\r", b"\n")
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def opened(file: File) -> Iterator[BinaryIO]:
+    """A file of text, to be cut at LF. Excel for the Mac and old programs end their lines in CR."""
+    with file.open() as stream:
+        first = stream.readline(LONGEST_HEADER_LINE)
+        stream.seek(0)
+        yield io.BufferedReader(_FromCarriageReturns(stream)) if b"\r" in first[:-1] and b"\n" not in first else stream
+
+
 def cut_lines(stream: BinaryIO, start: int, line: int, limit: int | None = None, quoted: bool = False) -> list[Span]:
     """Cut a file into spans, from `start` to its end or until `limit` rows. A `quoted` cell may hold line ends."""
     spans = []
     stream.seek(start)
-    while limit != 0 and (data := stream.read(4 * table.BLOCK_VALUES)):
+    while limit != 0 and (data := stream.read(_BYTES_A_VALUE * table.BLOCK_VALUES)):
         data += stream.readline()
         if quoted and data.count(b'"') % 2:
             data += _until_quote_closes(stream)
@@ -50,7 +88,7 @@ def cut_lines(stream: BinaryIO, start: int, line: int, limit: int | None = None,
 def _until_quote_closes(stream: BinaryIO) -> bytes:
     """The next few lines, if one of them closes a quote; otherwise the quote was a character such as an inch mark."""
     position, lines = stream.tell(), []
-    for _ in range(100):
+    for _ in range(_MOST_LINES_IN_A_CELL):
         lines.append(stream.readline())
         if lines[-1].count(b'"') % 2:
             return b"".join(lines)
@@ -67,7 +105,7 @@ def declared_spans(file: File, stream: BinaryIO, start: int, line: int, rows: in
 
 
 def read_text(file: File, span: Span) -> str:
-    with file.open() as stream:
+    with opened(file) as stream:
         stream.seek(span.start)
         data = stream.read(span.stop - span.start)
     try:
@@ -140,6 +178,18 @@ def parse_records(file: File, text: str, line: int, dtype: np.dtype) -> Columns:
                 raise file.error(f"{cell[:40]!r} is not a number of type {kind.name}", number)
         rows.append(tuple(values))
     return split_records(np.array(rows, [("", kind) for kind in types]).view(dtype))
+
+
+def keeping_digits(dtype: np.dtype, read: Callable[[np.dtype], Columns]) -> np.dtype:
+    """A declared record, with float64 coordinates if its text has map coordinates that float32 would round.
+
+    `read` gives some of the rows as records of any type.
+    """
+    axes = [name for name in names.find(dtype.names or (), "xyz") or () if dtype[name] == np.float32]
+    wide = np.dtype([(name, "f8" if name in axes else dtype[name]) for name in dtype.names or ()])
+    rows = read(wide) if axes else {}
+    mapped = [rows[name][(abs(rows[name]) > _MAP_COORDINATE) & (abs(rows[name]) < _BEYOND_MAPS)] for name in axes]
+    return wide if any(np.any(values != values.astype(np.float32)) for values in mapped) else dtype
 
 
 def read_records(file: File, span: Span, dtype: np.dtype) -> Columns:

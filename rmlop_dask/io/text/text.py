@@ -1,4 +1,4 @@
-"""Text tables: .csv, .tsv, .txt, .xyz and .pts."""
+"""Text tables: .csv, .tsv, .txt, .xyz, .pts, .asc and .pwn."""
 
 import csv
 import io
@@ -11,46 +11,55 @@ import numpy as np
 
 from rmlop_dask.io.common import flat, names
 from rmlop_dask.io.common.files import File
-from rmlop_dask.io.common.reader import Block, Columns, Reader
-from rmlop_dask.io.common.table import Schema, Table
+from rmlop_dask.io.common.reader import Block, Columns, Reader, spread
+from rmlop_dask.io.common.table import Kind, Schema, Table
 
 from . import lines
+from .grid import is_grid, open_grid
 from .layout import SCANS, TextLayout, find_layout, is_comment, is_count, unguard
 
-_HEAD_BYTES = 1 << 15
-_HEAD_LINES = 20
-_WRITE_ROWS = 1 << 14
+_HEAD_BYTES = 1 << 15  # from which the layout is found: more pass a longer preamble, and are slower to open
+_HEAD_LINES = 20  # beyond those bytes, so that a wide table shows some rows too
+_WRITE_ROWS = 1 << 14  # formatted at once: Python's objects for more would cost memory and gain no time
 
 
 def open_text(file: File, key: str | None) -> Reader:
-    with file.open() as stream:
+    with lines.opened(file) as stream:
         sample = stream.read(_HEAD_BYTES) + b"".join(stream.readline() for _ in range(_HEAD_LINES))
         if b"\0" in sample:
             raise file.error("this is not UTF-8 text: save the file as UTF-8", 1)
+        if is_grid(sample):
+            return open_grid(file, stream)
         layout = find_layout(file, lines.read_text(file, lines.Span(0, len(sample), 1, 0)))
         start = sum(map(len, sample.splitlines(keepends=True)[: layout.line - 1]))
         spans = lines.cut_lines(stream, start, layout.line, quoted=True)
+        if file.suffix == ".pwn" and layout.width == 3 and layout.count == sum(span.rows for span in spans) / 2:
+            spans = lines.cut_lines(stream, start, layout.line, layout.count)  # The second half is the normals.
     if not spans:
         return Reader({}, [])
 
     first = _read(file, spans[0], layout)
     layout = _widened(layout, first)
+    kinds: dict[str, Kind] = {}  # of columns whose first fraction comes after the head
     for span in spans[1:]:
-        if any(kind == "i8" for _, kind in layout.columns.values()):
-            layout = _widened(layout, _read(file, span, layout))
+        if whole := [name for name, (_, kind) in layout.columns.items() if kind == "i8"]:
+            block = _read(file, span, layout)
+            kinds |= {
+                name: names.kind_of(name, block[name]) for name in whole if np.any(np.floor(block[name]) < block[name])
+            }
+            layout = _widened(layout, block)
     rows = len(next(iter(first.values()))) + sum(span.rows for span in spans[1:])
     if layout.count and rows < layout.count and file.suffix not in (".csv", ".tsv"):
         cause = f"the file is truncated: it ends after {rows:,} of the {layout.count:,} rows that its count line gives"
         raise file.error(cause, layout.line + rows)
 
-    stride = max(1, spans[0].rows // 1000)
-    head = {name: first[name][::stride].astype(kind) for name, (_, kind) in layout.columns.items()}
+    head = {name: spread(first[name]).astype(kind) for name, (_, kind) in layout.columns.items()}
     index = tuple(name for name in list(head)[:1] if len(head) > 3 and names.counts_rows(first[name]))
     coordinates = None
     if file.suffix in SCANS and not names.find(head, "xyz"):
         coordinates = tuple(head)[:3]
     blocks = [Block(partial(_read, file, span, layout), None) for span in spans]
-    return Reader(head, blocks, coordinates, named=layout.named, rows=rows, index=index)
+    return Reader(head, blocks, coordinates, kinds, named=layout.named, rows=rows, index=index)
 
 
 def _widened(layout: TextLayout, block: Columns) -> TextLayout:

@@ -34,7 +34,7 @@ def open_las(file: File, key: str | None) -> Reader:
         if crs.in_degrees(header):
             raise file.error(f"x and y {DEGREES}")
         head, metadata = _columns(header, bytearray()), {"las": describe(header)}
-        return Reader(head, blocks, ("x", "y", "z"), _kinds(header), metadata, doubt=_doubt(header))
+        return Reader(head, blocks, ("x", "y", "z"), _kinds(header), metadata, doubt=_doubt(header), projected=True)
 
 
 def _doubt(header: Any) -> str | None:
