@@ -19,8 +19,9 @@ from .io.inputs.sources import open_source
 from .params import parse_holes
 from .results.result import Result
 
-_SAMPLE = 10_000
-_TRUTH = 40_000
+_SAMPLE = 10_000  # rows of a cloud that a figure rests on: more are steadier, and slower
+_TRUTH = 40_000  # the same for the truth, whose sample must be dense enough to show a gap
+_GAP_PERCENTILE, _FILL_GAP_PERCENTILE = 99.5, 99  # higher sees smaller gaps, and rests on fewer samples
 _VALUES = 4_000_000  # the most coordinates in a sample of the truth
 
 
@@ -86,11 +87,11 @@ def _against(runner: Runner, source: Source, picked: np.ndarray, truth: "Shape |
 
     figures = {"error": error(picked[~in_balls(picked, balls)])}
     if not missing.all():
-        figures["gap"] = float(np.percentile(gaps[~missing], 99.5))
+        figures["gap"] = float(np.percentile(gaps[~missing], _GAP_PERCENTILE))
     if balls:
         figures["fill_error"] = error(sample(runner, source, _SAMPLE, partial(in_balls, balls=balls)))
     if missing.any():
-        figures["fill_gap"] = float(np.percentile(gaps[missing], 99))
+        figures["fill_gap"] = float(np.percentile(gaps[missing], _FILL_GAP_PERCENTILE))
     return figures
 
 

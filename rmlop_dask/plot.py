@@ -24,7 +24,9 @@ from .show.scene import DATA, FILL, INPUT, Scene, make_scene
 Angles = tuple[float, float] | None
 
 _HAZE = 0.72  # how far the colour of the farthest point fades to white
-_MOST_MARKS = 60
+_MOST_MARKS = 60  # numbered holes: more would hide the cloud
+_HALO_NEIGHBORS = 24  # looked at to tell whether a point borders another chunk: more are surer, and slower
+_INK, _DOT_AREAS = 60_000, (1.5, 30)  # the area of all dots, and the range of each, in pt²: more closes a surface
 
 
 def before_after(result: Result, points: Any, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
@@ -80,7 +82,7 @@ def chunks(result: Result, ax: Any = None, *, angles: Angles = None, **options: 
     scene = make_scene(result, **options)
     places = (scene.full - np.asarray(result.model["center"])) @ _sketch_axes(result).T
     chunk, reach = scene.values["chunk"], result.estimates["repulsion_radius"]
-    near = KDTree(places).query(places, 24, distance_upper_bound=reach)[1]
+    near = KDTree(places).query(places, _HALO_NEIGHBORS, distance_upper_bound=reach)[1]
     halo = ((np.append(chunk, 0)[near] != chunk[:, None]) & (near < len(chunk))).any(1)
     colours = _pyplot().get_cmap("Set3")(chunk % 12)[:, :3] * np.where(halo, 0.5, 0.92)[:, None]
     canvas = _Canvas(ax, scene, angles, f"Chunks: {result.estimates['chunks']:,}; halos are dark")
@@ -142,7 +144,7 @@ class _Canvas:
         seen = points @ self._camera.T
         far = (self._high[2] - seen[:, 2:]) / ((self._high[2] - self._low[2]) or 1.0)
         faded = to_rgba_array(colours)[:, :3] * (1 - haze * far) + haze * far
-        order, size = np.argsort(seen[:, 2]), np.clip(60_000 / max(len(points), 1), 1.5, 30)
+        order, size = np.argsort(seen[:, 2]), np.clip(_INK / max(len(points), 1), *_DOT_AREAS)
         self.ax.scatter(*seen[order, :2].T, s=size, c=faded[order].clip(0, 1), linewidths=0, rasterized=True)
         return self.ax
 

@@ -16,8 +16,8 @@ from .scene import DATA, FILL, INPUT, Scene
 
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 _CHUNKS = ("#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#edc948", "#b07aa1", "#9c755f", "#bab0ac")
-_MOST_MARKS = 200
-_MOST_HOLES = 2000
+_MOST_MARKS = 200  # numbered holes in the view: more would hide the cloud
+_MOST_HOLES = 2000  # rows of a table of holes: more make the page slow to open
 
 _VIEWER = """<div id="controls">
 <label>Show <select id="layer"></select></label>

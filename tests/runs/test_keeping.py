@@ -215,3 +215,14 @@ def test_the_projector_scores_a_row_in_a_real_opening_as_an_outlier():
     sheet = np.random.default_rng(2).random((3000, 3)) * [1, 1, 0.01]
     ring = sheet[np.linalg.norm(sheet[:, :2] - 0.5, axis=1) > 0.15]
     assert -ManifoldProjector().fit(ring).score_samples([[0.5, 0.5, 0]])[0] > 0.05
+
+
+def test_the_documented_outlier_test_passes_good_rows_in_many_columns():
+    docs = (Path(__file__).parents[2] / "docs/analysis.md").read_text("utf-8")
+    recipe = next(line for line in docs.splitlines() if line.startswith("outliers = ")).partition("=")[2]
+    rows = np.c_[SHEET, np.zeros((900, 37))] + np.random.default_rng(1).normal(0, 0.005, (900, 40))
+    result = denoise(rows)
+    distance = result.project(np.r_[rows, rows[:10] + 0.05], return_distance=True)[1]
+    flagged = eval(recipe, {"np": np, "result": result, "distance": distance})
+    assert flagged[900:].all()
+    assert flagged[:900].mean() < 0.02
