@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Table
 from rmlop_dask.io.inputs.sources import open_like, open_source
+from rmlop_dask.io.outputs.added import make_room
 from rmlop_dask.io.outputs.writers import write_file
 
 MAP = np.array([5e5, 5e6, 0])
@@ -158,6 +159,18 @@ def test_outliers_get_class_7_and_nothing_else_changes(point_format, cloud, tmp_
     again = laspy.read(copy(path, tmp_path / "b.laz", outlier=outlier))
     assert_array_equal(again.classification, np.where(outlier, 7, classes))
     assert np.all(again.key_point)
+
+
+def test_extra_bytes_that_give_up_their_name_keep_their_bytes(cloud, tmp_path, load):
+    extra = [Extra("uncertainty", "u2", scales=[0.01], offsets=[0]), Extra("hole", "i2")]
+    (las := make_las(cloud, extra=extra, uncertainty=1.25, hole=417)).write(tmp_path / "a.las")
+    schema, rows = load(tmp_path / "a.las")
+    schema = make_room(schema, ["uncertainty"])
+    attributes = dict(zip(schema.kinds, rows.attributes.values(), strict=True)) | {"uncertainty": np.zeros(300, "f4")}
+    write_file(tmp_path / "b.las", schema, 300, [Table(rows.points, attributes)])
+    again = laspy.read(tmp_path / "b.las")
+    assert_array_equal(record_bytes(again)[:, :-4], record_bytes(las))
+    assert_allclose(again["input_uncertainty"], 1.25)
 
 
 def test_rows_without_a_place_are_withheld(cloud, tmp_path):

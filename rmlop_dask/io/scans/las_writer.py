@@ -35,7 +35,7 @@ class _Plan(NamedTuple):
     header: Any
     evlrs: Any
     standard: dict[str, str]  # the standard dimension of each column that has one
-    flags_outliers: bool  # whether the column `outlier` marks the rows that get the class for noise
+    flags: list[str]  # which of `hole` and `outlier` the result has: they set the synthetic flag, and class 7
     widened: list[str]  # columns that became one attribute, of a type that holds them all
 
 
@@ -43,9 +43,11 @@ def write_las(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Tabl
     tables = iter(tables)
     first = next(tables)
     tables = itertools.chain([first], tables)
-    flags = "outlier" in first.attributes and first.attributes["outlier"].dtype == bool
+    added = {name: values.dtype.kind for name, values in first.attributes.items() if name not in schema.kinds}
+    flags = [name for name, kind in (("hole", "i"), ("outlier", "b")) if added.get(name) == kind]
     if "las" in schema.metadata and schema.columns == ("x", "y", "z"):
         header, evlrs = restore_header(schema.metadata["las"])
+        _follow_renames(header, schema)
         standard = {name: name for name in header.point_format.standard_dimension_names}
         plan = _Plan(header, evlrs, standard, flags, schema.metadata.get("normal_columns", []))
         _write(stream, plan, _keeping_vectors(header, tables, schema), compress)
@@ -56,6 +58,16 @@ def write_las(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Tabl
         gain = _colour_gain(ranges, colours)
         blocks = (block | {name: np.rint(block[name] * gain) for name in colours} for block in blocks)
         _write(stream, _Plan(header, None, standard, flags, []), blocks, compress)
+
+
+def _follow_renames(header: Any, schema: Schema) -> None:
+    """Extra bytes whose name the result has taken keep their place in the record, under their new name."""
+    point_format = header.point_format
+    for position, dimension in enumerate(point_format.dimensions):
+        moved = f"input_{dimension.name}"
+        if dimension.name not in schema.kinds and moved in schema.kinds and moved not in point_format.dimension_names:
+            point_format.dimensions[position] = dimension._replace(name=moved)
+            header.point_format = point_format  # which describes the extra bytes anew
 
 
 def _placed(block: Columns) -> Columns:
@@ -185,9 +197,9 @@ def _record(plan: _Plan, targets: dict[str, str], block: Columns) -> Any:
         if block[name].dtype != dimension.dtype and not _fits(dimension, *flat.value_range(block[name])):
             raise InputError(f"attribute {name!r} must be whole and from {dimension.min} to {dimension.max} in LAS")
         record[target] = block[name].astype(dimension.dtype or np.uint8, copy=False)
-    if "hole" in block:
+    if "hole" in plan.flags:
         record["synthetic"] = np.asarray(record["synthetic"]) | (block["hole"] >= 0)
-    if plan.flags_outliers:
+    if "outlier" in plan.flags:
         record["classification"] = np.where(block["outlier"], np.uint8(_NOISE_CLASS), record["classification"])
     if unplaced.any():
         record["withheld"] = np.asarray(record["withheld"]) | unplaced
