@@ -7,7 +7,7 @@ from .engine.tasks import forks as _forks  # noqa: F401  # it must be loaded bef
 
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
-    from .api import denoise, find_holes, plan, repair
+    from .api import denoise, find_holes, plan, repair, smooth
     from .batch.run import Outcome, repair_many
     from .engine.planning import Plan
     from .errors import InputError, RmlopError, StoreError
@@ -35,11 +35,12 @@ __all__ = [
     "plot",
     "repair",
     "repair_many",
+    "smooth",
 ]
 
 # Names load on first use, so that `rmlop --help` does not wait for numba and Dask.
 _HOMES = {
-    "api": ("denoise", "find_holes", "plan", "repair"),
+    "api": ("denoise", "find_holes", "plan", "repair", "smooth"),
     "batch.run": ("Outcome", "repair_many"),
     "engine.planning": ("Plan",),
     "errors": ("InputError", "RmlopError", "StoreError"),

@@ -37,7 +37,7 @@ def score(output: Any, reference: Any = None, *, holes: Any = None, dimension: i
         fill_gap    how far the truth lies from the output, inside the holes (99th percentile)
 
     Without one, the figures are `uneven` and `nearest`, the mean distance to the nearest other point; and for a
-    `Result`, its RMS `uncertainty` and `fill_uncertainty`, in its own spacings.
+    `Result` that is a new sample, its RMS `uncertainty` and `fill_uncertainty`, in its own spacings.
 
     Args:
         output: A `Result`, or anything that `repair` reads.
@@ -96,6 +96,8 @@ def _against(runner: Runner, source: Source, picked: np.ndarray, truth: "Shape |
 
 
 def _uncertainties(result: Result) -> dict[str, float]:
+    if not result.is_sample:
+        return {}
     squares, filled, count = result.uncertainty.astype(float) ** 2, result.hole >= 0, int((result.hole >= 0).sum())
     parts = {"uncertainty": (~filled, len(result) - count), "fill_uncertainty": (filled, count)}
     spacing = result.estimates["spacing"]

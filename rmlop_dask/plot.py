@@ -19,7 +19,7 @@ from .io.common.files import require
 from .io.inputs.sources import open_source
 from .params import parse_holes
 from .results.result import Result
-from .show.scene import DATA, FILL, INPUT, Scene, make_scene
+from .show.scene import DATA, FILL, INPUT, Marking, Scene, make_scene
 
 Angles = tuple[float, float] | None
 
@@ -30,7 +30,7 @@ _INK, _DOT_AREAS = 60_000, (1.5, 30)  # the area of all dots, and the range of e
 
 
 def before_after(result: Result, points: Any, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
-    """The input `points` beside the result, whose fill is coloured. `ax` is a pair."""
+    """The input `points` beside the result, whose fill or outliers are coloured. `ax` is a pair."""
     scene = make_scene(result, points, **options)
     if ax is None:
         ax = _pyplot().subplots(1, 2, figsize=(11, 4.8), layout="constrained")[1]
@@ -44,21 +44,22 @@ def before_after(result: Result, points: Any, ax: Any = None, *, angles: Angles 
 
 
 def repaired(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
-    """The result, with its fill coloured."""
-    return _Canvas(ax, make_scene(result, **options), angles, "Repaired").repaired()
+    """The result, with its fill or its outliers coloured."""
+    return _Canvas(ax, make_scene(result, **options), angles, "Repaired" if result.is_sample else "Smoothed").repaired()
 
 
 def tau(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
     """The hole weight τ of each point."""
+    result.require_sample("plot.tau")
     canvas = _Canvas(ax, make_scene(result, **options), angles, "Hole weight")
     return canvas.scale(canvas.scene.values["tau"], "τ", 1.0)
 
 
 def uncertainty(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
-    """Each point's estimated distance from the true manifold."""
+    """Each point's estimated distance from the true manifold; grey where there is no estimate."""
     canvas = _Canvas(ax, make_scene(result, **options), angles, "Uncertainty")
     values = canvas.scene.values["uncertainty"]
-    return canvas.scale(values, "estimated distance from the truth", float(values.max(initial=0)) or 1.0)
+    return canvas.scale(values, "estimated distance from the truth", float(np.nanmax(values, initial=0)) or 1.0)
 
 
 def holes(cloud: Any, holes: Any = None, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
@@ -79,6 +80,7 @@ def holes(cloud: Any, holes: Any = None, ax: Any = None, *, angles: Angles = Non
 
 def chunks(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
     """A colour for each chunk, darker in the halos: where points push those of another chunk, which reads them."""
+    result.require_sample("plot.chunks")
     scene = make_scene(result, **options)
     places = (scene.full - np.asarray(result.model["center"])) @ _sketch_axes(result).T
     chunk, reach = scene.values["chunk"], result.estimates["repulsion_radius"]
@@ -91,6 +93,7 @@ def chunks(result: Result, ax: Any = None, *, angles: Angles = None, **options: 
 
 def convergence(result: Result, ax: Any = None) -> Any:
     """The force and the movement at each step, and the tolerance at which the steps end."""
+    result.require_sample("plot.convergence")
     ax, history = _or_new(ax), result.history
     ax.semilogy([step.number for step in history], [step.force for step in history], ".-", color=DATA, label="force")
     moved = history[1:]
@@ -151,17 +154,17 @@ class _Canvas:
     def repaired(self) -> Any:
         from matplotlib.colors import to_rgba_array
 
-        filling = self.scene.values["hole"] >= 0
-        self.dots(
-            self.scene.after, to_rgba_array([DATA, FILL])[filling.astype(int)], np.where(filling, 0.3, _HAZE)[:, None]
-        )
-        if filling.any():
-            keys = [_pyplot().Line2D([], [], color=colour, marker="o", linestyle="") for colour in (DATA, FILL)]
-            self.ax.legend(keys, ["from data", "fill"], loc="upper right", fontsize="small", handletextpad=0)
+        marking = Marking.of(self.scene)
+        colours = to_rgba_array(list(marking.colours))[marking.marked.astype(int)]
+        self.dots(self.scene.after, colours, np.where(marking.marked, 0.3, _HAZE)[:, None])
+        if marking.marked.any():
+            keys = [_pyplot().Line2D([], [], color=colour, marker="o", linestyle="") for colour in marking.colours]
+            self.ax.legend(keys, marking.names, loc="upper right", fontsize="small", handletextpad=0)
         return self.ax
 
     def scale(self, values: np.ndarray, label: str, most: float) -> Any:
-        scale = _pyplot().cm.ScalarMappable(_pyplot().Normalize(0, most), "viridis")
+        colours = _pyplot().get_cmap("viridis").with_extremes(bad=INPUT)
+        scale = _pyplot().cm.ScalarMappable(_pyplot().Normalize(0, most), colours)
         self.ax.figure.colorbar(scale, ax=self.ax, label=label, shrink=0.7)
         return self.dots(self.scene.after, scale.to_rgba(values), haze=0.25)
 

@@ -249,7 +249,9 @@ def test_the_journal_keeps_types_and_bits():
     assert back[2].center.tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("name", [["os", "getcwd"], ["rmlop_dask.api", "repair"], ["rmlop_dask.api", "ExitStack"]])
+@pytest.mark.parametrize(
+    "name", [["os", "getcwd"], ["rmlop_dask.api", "repair"], ["rmlop_dask.api.solving", "ExitStack"]]
+)
 def test_the_journal_builds_only_this_packages_records(name):
     with pytest.raises(StoreError, match="no record of this package"):
         journal.decode({"record": [*name, []]})

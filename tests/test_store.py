@@ -10,6 +10,7 @@ import xarray
 import zarr
 
 from rmlop_dask import StoreError, open_result
+from rmlop_dask.cli.text import describe
 from rmlop_dask.io.outputs.store import FORMAT_VERSION
 from rmlop_dask.io.scratch.scratch import ZarrScratch
 
@@ -21,14 +22,40 @@ def stored(tmp_path):
     return shutil.copytree(DATA / "format-1.zarr", tmp_path / "copy.zarr")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_each_format_version_opens(version):
-    """Each is 300 points of the unit sphere, with one hole, and with the attributes height and side."""
-    result = open_result(DATA / f"format-{version}.zarr")
+def test_each_format_version_has_a_stored_example():
+    versions = range(1, FORMAT_VERSION + 1)
+    assert [open_result(DATA / f"format-{n}.zarr").summary["format_version"] for n in versions] == list(versions)
+
+
+def test_format_2_opens():
+    """It is 300 smoothed rows of the unit sphere, then a stray and a blank, with the attribute number."""
+    result = open_result(DATA / "format-2.zarr")
     points = np.asarray(result.points)
-    assert result.summary["format_version"] == version
+    assert np.median(np.linalg.norm(points[:300], axis=1)) == pytest.approx(1, abs=0.01)
+    np.testing.assert_array_equal(points[300:], [[3, 3, 3], [np.nan] * 3])
+    assert np.flatnonzero(np.asarray(result.outlier)).tolist() == [300]
+    assert np.asarray(result.dimension).tolist() == [2] * 300 + [0, 0]
+    assert np.isnan(np.asarray(result.uncertainty)).tolist() == [False] * 300 + [True, True]
+    assert np.asarray(result.attributes["number"]).tolist() == list(range(302))
+
+
+def test_format_1_is_shown_and_saved_without_what_came_later(tmp_path):
+    result = open_result(DATA / "format-1.zarr")
+    assert np.asarray(result.dimension).tolist() == [2] * 300
+    assert not np.asarray(result.outlier).any()
+    result.report(tmp_path / "report.html")
+    for text in (tmp_path / "report.html").read_text(), result._repr_html_(), describe(result.summary):
+        assert "filled" in text
+        assert "percentile" not in text
+
+
+def test_format_1_opens():
+    """It is 300 points of the unit sphere, with one hole, and with the attributes height and side."""
+    result = open_result(DATA / "format-1.zarr")
+    points = np.asarray(result.points)
+    assert result.summary["format_version"] == 1
     assert points.shape == (len(result), 3) == (300, 3)
-    assert np.array_equal(points, zarr.open_array(DATA / f"format-{version}.zarr/points", mode="r"))
+    assert np.array_equal(points, zarr.open_array(DATA / "format-1.zarr/points", mode="r"))
     assert np.median(np.linalg.norm(points, axis=1)) == pytest.approx(1, abs=0.003)
     assert [(hole.status, hole.n_points) for hole in result.holes] == [("filled", np.sum(np.asarray(result.hole) == 0))]
     assert np.allclose(result.attributes["height"].compute(), points[:, 2], atol=0.2)

@@ -30,7 +30,8 @@ def _entry(file: File, number: int, given: Any) -> dict[str, Any]:
     entry = {name.strip().lower().replace("-", "_"): value for name, value in pairs}
     if not (isinstance(entry.get("input"), str) and entry["input"]):
         raise file.error(f'entry {number} needs an "input", which is a path')
-    entry |= {name: entry[name].strip().lower() for name in ("fill", "neighbors") if isinstance(entry.get(name), str)}
+    words = [name for name in ("verb", "fill", "neighbors") if isinstance(entry.get(name), str)]
+    entry |= {name: entry[name].strip().lower() for name in words}
     for name in ("input", "holes"):
         path = entry.get(name)
         if isinstance(path, str) and "://" not in path and (name, path.lower()) != ("holes", "auto"):

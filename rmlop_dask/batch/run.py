@@ -10,7 +10,8 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal
 
-from rmlop_dask import api
+from rmlop_dask.api.options import holes_for, split_options
+from rmlop_dask.api.solving import Places, make_job, solve
 from rmlop_dask.engine.tasks.runner import Progress, Runner
 from rmlop_dask.engine.whole_jobs import Halt, InlineRunner, side_by_side, whole_job_bytes, whole_job_limit
 from rmlop_dask.engine.workspace import prove_sight
@@ -49,6 +50,7 @@ class Outcome:
     counts: dict[str, int] = field(default_factory=dict, repr=False)
     holes: list[dict[str, Any]] = field(default_factory=list, repr=False)
     left_open: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    changes: dict[str, float] = field(default_factory=dict, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """The outcome as JSON values."""
@@ -61,6 +63,7 @@ def repair_many(
     out_dir: Place,
     manifest: Place | None = None,
     format: str | None = None,
+    verb: str = "repair",
     holes: Any = "auto",
     rng: Any = 0,
     scratch: Place | None = None,
@@ -79,11 +82,13 @@ def repair_many(
         out_dir: The folder or URL for the outputs, each of which takes its input's stem.
         manifest: A JSON or JSON Lines file of further such entries.
         format: The outputs' extension; by default the input's own, or the nearest that can be written.
+        verb: "repair", "denoise" or "smooth": what is done to each file.
         force: Also replace outputs that the batch did not write, or that were changed since.
         **options: As for `repair`, for every file.
     """
-    shared = options | {"rng": seed_of(rng), "holes": _listed(holes)}
-    api.split_options(shared["rng"], options)
+    shared = options | {"verb": verb, "rng": seed_of(rng), "holes": _listed(holes)}
+    split_options(verb, shared["rng"], options)
+    holes_for(verb, shared["holes"])
     secrets = options.get("storage_options")
     entries = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
     kept = [] if manifest is None else [File.at(manifest, secrets)]
@@ -163,11 +168,11 @@ def _run(
     if job.error:
         raise InputError(job.error)
     start, options, output = time.perf_counter(), dict(job.options), folder / job.name
-    holes = _listed(options.pop("holes"))
-    settings, reading = api.split_options(options.pop("rng"), options)
+    verb, holes = options.pop("verb"), _listed(options.pop("holes"))
+    settings, reading = split_options(verb, options.pop("rng"), options)
     secrets = reading.pop("storage_options", None)
     claim = {"input": str(job.input)}
-    mark = fingerprint([claim, stamp(job.input), holes, asdict(settings), reading, version("rmlop-dask")])
+    mark = fingerprint([claim, stamp(job.input), verb, holes, asdict(settings), reading, version("rmlop-dask")])
     receipt, present = read_receipt(folder, job.name), _present(output)
     if present and (receipt.get("job"), receipt.get("stamp")) == (mark, present):
         return Outcome(str(job.input), str(output), "skipped", **receipt["figures"])
@@ -182,13 +187,13 @@ def _run(
         return None
     write_receipt(folder, job.name, claim)  # so that an output is known as ours even if this process is killed
     try:
-        places = api.Places(output.path, scratch, secrets, force or receipt.get("input") == claim["input"])
-        summary = api.solve(runner, source, settings, holes, places, load=False).summary
+        places = Places(output.path, scratch, secrets, force or receipt.get("input") == claim["input"])
+        summary = solve(runner, verb, make_job(verb, source, holes, settings), places, load=False).summary
     except BaseException:
         if _present(output) == present:
             write_receipt(folder, job.name, receipt)
         raise
-    figures = {name: summary[name] for name in ("counts", "holes", "left_open")}
+    figures = {name: summary[name] for name in ("counts", "holes", "left_open", "changes")}
     figures |= {name: summary["estimates"][name] for name in ("dimension", "noise")}
     figures = json.loads(json.dumps(figures)) | {"seconds": round(time.perf_counter() - start, 3)}
     write_receipt(folder, job.name, claim | {"job": mark, "stamp": stamp(output), "figures": figures})

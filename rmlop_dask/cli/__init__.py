@@ -12,14 +12,14 @@ from rmlop_dask.errors import RmlopError
 from .batch import batch
 from .inspect import demo, info
 from .project import project
-from .solve import denoise, holes, repair
+from .solve import denoise, holes, repair, smooth
 
 # Importing numba and Dask makes a million lasting objects. Searching them for garbage is a fifth of a small job.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(
-    commands=[repair, denoise, holes, batch, project, info, demo],
+    commands=[repair, denoise, smooth, holes, batch, project, info, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rmlop-dask")

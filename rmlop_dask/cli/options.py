@@ -42,6 +42,7 @@ storage = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force = click.option("--force", is_flag=True, help="Replace an existing output.")
+verb = click.option("--verb", type=_choice("repair", "denoise", "smooth"), help="What is done to each file (repair).")
 
 writing = _together(
     force,

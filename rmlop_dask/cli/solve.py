@@ -1,4 +1,4 @@
-"""The commands that read a cloud: repair, denoise and holes."""
+"""The commands that read a cloud: repair, denoise, smooth and holes."""
 
 import json
 from pathlib import Path
@@ -31,7 +31,7 @@ def repair(**options: Any) -> None:
     Several inputs, or a glob, are tiles of one cloud. The output's extension gives its format.
     If a run is cut short, the same command resumes it.
     """
-    _solve(shared.marked_holes(options), **options)
+    _solve("repair", holes=shared.marked_holes(options), **options)
 
 
 @click.command()
@@ -43,7 +43,22 @@ def repair(**options: Any) -> None:
 @shared.as_json
 def denoise(**options: Any) -> None:
     """Denoise INPUT and even it out, inventing nothing, and write OUTPUT."""
-    _solve([], **options)
+    _solve("denoise", **options)
+
+
+@click.command()
+@inputs_and_output()
+@shared.fitting
+@shared.reading
+@shared.running
+@shared.writing
+@shared.as_json
+def smooth(**options: Any) -> None:
+    """Denoise INPUT row for row, and write OUTPUT.
+
+    Every row is kept, in its order and with its other columns. Outliers are flagged, and not moved.
+    """
+    _solve("smooth", **options)
 
 
 @click.command()
@@ -64,7 +79,7 @@ def holes(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 
 def _solve(
-    marked: Any,
+    verb: str,
     /,
     *,
     inputs: tuple[str, ...],
@@ -74,30 +89,30 @@ def _solve(
     dry_run: bool,
     **options: Any,
 ) -> None:
-    from rmlop_dask.api import repair
+    from rmlop_dask import api
 
     if report is not None:
         _check_report(report, [*inputs, output], options["force"])
     if dry_run or options["memory_limit"]:  # workers with too little memory would not even start
-        planned = _plan(list(inputs), marked, output, **options)
+        planned = _plan(list(inputs), verb, output, **options)
         if dry_run:
             click.echo(json.dumps(planned.to_json(), indent=1) if as_json else table(planned.lines()))
             return
     with shared.cluster(options):
-        result = repair(list(inputs), marked, store=output, load=report is not None, **shared.given(options))
+        result = getattr(api, verb)(list(inputs), store=output, load=report is not None, **shared.given(options))
         if report is not None:
             result.report(report, source_name=", ".join(map(_short_name, inputs)), force=options["force"])
     click.echo(json.dumps(result.summary, indent=1) if as_json else describe(result.summary))
 
 
-def _plan(inputs: list[str], marked: Any, output: str, /, scheduler: str | None, **options: Any) -> "Plan":
+def _plan(inputs: list[str], verb: str, output: str, /, scheduler: str | None, **options: Any) -> "Plan":
     """The plan for a running cluster, or for a local one, which need not be started for that."""
     from rmlop_dask.api import plan
     from rmlop_dask.engine.tasks.cluster import check_cluster, connect
 
     check_cluster(options["workers"], options["memory_limit"], scheduler)
     with connect(None, None, scheduler):
-        return plan(inputs, marked, store=output, **shared.given(options))
+        return plan(inputs, store=output, verb=verb, **shared.given(options))
 
 
 def _check_report(report: str, others: list[str], force: bool) -> None:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rmlop_dask.show.tables import changes_lines
+
 _LEFT_OUT = {
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
@@ -11,6 +13,13 @@ _LEFT_OUT = {
     "thinned": "repeated or not needed",
     "outliers": "outliers",
 }
+_UNMOVED = {
+    "other_classes": "of other classes",
+    "blank": "with no coordinates",
+    "partly_missing": "partly missing",
+    "outliers": "flagged as outliers",
+}
+_DONE = {"denoise": "denoised", "smooth": "smoothed"}
 _WARNINGS = {
     "no manifold": "the data show no manifold: they are smoothed, and no holes sought",
     "not even": "no even sample of this size fits the data: the output follows their density, and fills no holes",
@@ -21,17 +30,24 @@ _MOST_HOLES, _MOST_NAMES, _MOST_COORDINATES = 30, 12, 4  # shown, so that a summ
 def describe(summary: Mapping[str, Any]) -> str:
     """What a run read, estimated and made."""
     counts, estimates, schema = summary["counts"], summary["estimates"], summary["schema"]
-    left_out = ", ".join(f"{counts[name]:,} {words}" for name, words in _LEFT_OUT.items() if counts[name])
     lines = {
-        "input": f"{counts['input']:,} rows" + (f"; left out: {left_out}" if left_out else ""),
+        "input": f"{counts['input']:,} rows",
         "coordinates": _names(schema["columns"]),
         "attributes": _names(list(schema["kinds"])),
         "manifold": f"dimension {estimates['dimension']}, noise {estimates['noise']:.3g}",
-        "warning": _WARNINGS.get(summary["status"], ""),
-        "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
-        "steps": f"{len(summary['history']) - 1} ({summary['status']}); chunks: {estimates['chunks']}; "
-        f"{sum(summary['seconds'].values()):.1f} s",
+        **changes_lines(summary),
     }
+    effort = f"chunks: {estimates['chunks']}; {sum(summary['seconds'].values()):.1f} s"
+    if summary.get("verb") == "smooth":
+        lines["output"] = f"the same rows, {counts['moved']:,} of them moved{_tally('unmoved', _UNMOVED, counts)}"
+        lines["run"] = effort
+    else:
+        lines["input"] += _tally("left out", _LEFT_OUT, counts)
+        lines |= {
+            "warning": _WARNINGS.get(summary["status"], ""),
+            "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
+            "steps": f"{len(summary['history']) - 1} ({summary['status']}); {effort}",
+        }
     holes = hole_lines([*summary["holes"], *summary["left_open"]])
     if len(holes) > _MOST_HOLES:
         holes[_MOST_HOLES:] = [f"and {len(holes) - _MOST_HOLES:,} more: see --json"]
@@ -56,10 +72,11 @@ def describe_unfinished(state: Mapping[str, Any]) -> str:
     )
 
 
-def describe_batch(outcomes: Sequence[Mapping[str, Any]]) -> str:
+def describe_batch(outcomes: Sequence[Mapping[str, Any]], verb: str | None) -> str:
     """How many files of a batch came to each end."""
     counts = Counter(outcome["status"] for outcome in outcomes)
-    return f"{counts['done']:,} repaired, {counts['skipped']:,} done before, {counts['failed']:,} failed"
+    done = _DONE.get(verb or "", "repaired")
+    return f"{counts['done']:,} {done}, {counts['skipped']:,} done before, {counts['failed']:,} failed"
 
 
 def describe_failure(outcome: Mapping[str, Any]) -> str:
@@ -86,6 +103,11 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
         name = "gap" if hole["status"] == "left open" else f"hole {number}"
         lines.append(f"{name:<12}{center}:{hole['radius']:.4g}  {', '.join(notes)}")
     return lines
+
+
+def _tally(title: str, words: Mapping[str, str], counts: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{counts[name]:,} {text}" for name, text in words.items() if counts[name])
+    return parts and f"; {title}: {parts}"
 
 
 def _names(names: Sequence[str]) -> str:

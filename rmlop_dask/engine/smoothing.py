@@ -1,15 +1,23 @@
 """The run of `smooth`: learn as every verb does, then give the input's own rows back."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.params import Settings
 
 from .coordinator import Job, learn, sketch_model, summarize
+from .planning import Plan, Workers, make_plan
+from .stages.costs import Outline
 from .stages.restoring import restore, send_outcomes, write_restored
 from .tasks.runner import Runner, one_blas_thread
+
+# Measured. They only inform the user, and decide nothing.
+_TIME_SHARE = 0.2  # of the time that a repair with as many points takes
+_COPIES, _FLAG_BYTES = 3, 30  # at most, the scratch has so many copies of a row, and so many bytes about it
 
 
 def run(
@@ -20,8 +28,22 @@ def run(
     with one_blas_thread():
         learned = learn(runner, scratch, job.source, [], job.settings, per_row=True)
         outcomes = send_outcomes(runner, scratch, learned.survey, len(learned.chunks), schema.dtype)
-        rows = write_restored(runner, scratch, restore(runner, scratch, learned.survey, outcomes), schema, columns)
-    summary: dict[str, Any] = summarize(runner, job, learned) | {"verb": "smooth"}
-    unselected = sum(census.unselected for census in learned.survey.censuses)
-    summary["counts"] |= {"input": rows, "other_classes": unselected, "output": rows, "filled": 0}
+        restored = restore(runner, scratch, learned.survey, outcomes)
+        rows = write_restored(runner, scratch, restored, schema, columns)
+    summary = summarize(runner, job, learned)
+    summary["counts"] |= {
+        "input": rows,
+        "other_classes": sum(census.unselected for census in learned.survey.censuses),
+        "outliers": sum(part.outliers for part in restored),
+        "moved": sum(part.moved for part in restored),
+        "output": rows,
+        "filled": 0,
+    }
     return summary, sketch_model(learned.design.sketch)
+
+
+def plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
+    """The plan of a repair with the same chunks, less the time and the scratch data of its sample and steps."""
+    whole = make_plan(outline, settings, workers)
+    scratch = outline.rows * (_COPIES * 8 * max(outline.width, outline.columns) + _FLAG_BYTES)
+    return replace(whole, seconds=_TIME_SHARE * whole.seconds, scratch_bytes=scratch)

@@ -32,10 +32,10 @@ Place = str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
-    """A clean, even sample of the manifold.
+    """A clean, even sample of the manifold, chunk after chunk; or from `smooth`, the input's own rows in their order.
 
-    Its arrays have one row for each output point, chunk after chunk. They are NumPy arrays, or lazy Dask
-    arrays when the result is stored; `np.asarray` works on both. `summary` holds all else, as JSON values.
+    Its arrays have one row for each output point. They are NumPy arrays, or lazy Dask arrays when the result is
+    stored; `np.asarray` works on both. `summary` holds all else, as JSON values.
     """
 
     arrays: Mapping[str, Any]
@@ -46,23 +46,52 @@ class Result:
     def points(self) -> Any:
         """The output points."""
         if not self.arrays:
-            raise InputError("this result holds only its summary: repair with load=True")
+            raise InputError("this result holds only its summary: run with load=True")
         return self.arrays["points"]
 
     @property
     def hole(self) -> Any:
         """For each row, the index in `holes` of the hole that it fills, or -1 where data back it."""
-        return self.arrays["hole"]
+        return self.per_row("hole")
 
     @property
     def tau(self) -> Any:
         """Each row's hole weight τ: 0 where data back it, and near 1 in the middle of a hole."""
-        return self.arrays["tau"]
+        return self.per_row("tau")
 
     @property
     def uncertainty(self) -> Any:
-        """Each row's estimated distance from the true manifold."""
-        return self.arrays["uncertainty"]
+        """Each row's estimated distance from the true manifold. From `smooth`, NaN where there is no estimate."""
+        return self.per_row("uncertainty")
+
+    @property
+    def dimension(self) -> Any:
+        """The dimension of the manifold at each row, or 0 where there is none."""
+        return self.per_row("dimension")
+
+    @property
+    def outlier(self) -> Any:
+        """Whether each row is a stray, which `smooth` keeps unmoved. A new sample has none."""
+        return self.per_row("outlier")
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether the rows are a new, even sample, and not the input's own."""
+        return self.summary.get("verb") != "smooth"
+
+    def per_row(self, name: str) -> Any:
+        """One of the arrays above, by its name. One that the result does not store is the same in every row."""
+        points, estimates = self.points, self.summary["estimates"]
+        if name in self.arrays:
+            return self.arrays[name]
+        dimension = np.int8(estimates["dimension"] if estimates["manifold"] else 0)
+        value = {"hole": np.int32(-1), "tau": np.float32(0), "outlier": np.False_, "dimension": dimension}[name]
+        return np.full_like(points[:, 0], value, dtype=value.dtype)
+
+    def require_sample(self, what: str) -> None:
+        """Refuse `what`, unless the rows are an even sample."""
+        if not self.is_sample:
+            raise InputError(f"{what} needs an even sample, and smooth keeps the input's rows: use denoise or repair")
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -105,6 +134,12 @@ class Result:
 
     @property
     def _headline(self) -> str:
+        if not self.is_sample:
+            counts = self.summary["counts"]
+            return (
+                f"{len(self):,} rows in R^{len(self.schema.columns)}, smoothed; {counts['moved']:,} moved, "
+                f"{counts['outliers']:,} flagged as outliers"
+            )
         filled = sum(hole["status"] == "filled" for hole in self.summary["holes"])
         return (
             f"{len(self):,} points in R^{len(self.schema.columns)}, on a manifold of dimension "
@@ -123,6 +158,7 @@ class Result:
             points: One row, or anything that `repair` reads; `reading` has its options for that.
             return_distance: Also return how far each row was from its place, over the entries that it has.
         """
+        self.require_sample("project")
         single = isinstance(points, np.ndarray | list | tuple) and len(points) > 0 and isinstance(points[0], Real)
         source = open_like([points] if single else points, self.schema.columns, reading)
         feet, distances = projection.project_rows(self._manifold, source, progress)
@@ -144,16 +180,19 @@ class Result:
 
         The rows are streamed, so there may be any number. `distance` adds a column of that name.
         """
+        self.require_sample("project")
         source = open_like(points, self.schema.columns, reading)
         output = Folder.at(path, reading.get("storage_options"))
         return projection.project_file(self._manifold, source, output, distance, force, progress)
 
     def tangents(self) -> Any:
         """For each row, d orthonormal vectors of R^n that span the tangent space: (rows, d, n), float32."""
+        self.require_sample("tangents")
         return self._manifold.frames(Runner())
 
     def normals(self, toward: Any = None) -> Any:
         """Unit normals of a surface in R³. Each faces the point `toward`, such as a scanner, or else up the z axis."""
+        self.require_sample("normals")
         dimension, columns = self.estimates["dimension"], len(self.schema.columns)
         if (dimension, columns) != (2, 3):
             raise InputError(f"normals need a surface in R^3, and this has dimension {dimension} in R^{columns}")

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from . import tables
-from .scene import DATA, FILL, INPUT, Scene
+from .scene import INPUT, Marking, Scene
 
 _RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 _CHUNKS = ("#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#edc948", "#b07aa1", "#9c755f", "#bab0ac")
 _MOST_MARKS = 200  # numbered holes in the view: more would hide the cloud
 _MOST_HOLES = 2000  # rows of a table of holes: more make the page slow to open
+_DIMENSIONS = ("#bab0ac", "#e15759", "#2f6f9f", "#59a14f")  # no manifold, curve, surface, and higher
 
 _VIEWER = """<div id="controls">
 <label>Show <select id="layer"></select></label>
@@ -48,24 +49,28 @@ def view(scene: Scene) -> View:
 
 
 def report(scene: Scene, summary: Mapping[str, Any], headline: str, source_name: str | None) -> str:
-    """The view, the holes, the estimates and the timings."""
-    title = "Repair report" if source_name is None else f"Repair of {source_name}"
+    """The view, the changes, the holes, the estimates and the timings."""
+    smoothed = summary.get("verb") == "smooth"
+    job = "Smoothing" if smoothed else "Repair"
+    title = f"{job} report" if source_name is None else f"{job} of {source_name}"
     if len(scene.after) < summary["counts"]["output"]:
         headline += f". The view shows {len(scene.after):,} of the points, drawn at random"
-    holes = {"Holes": tables.holes_table(summary["holes"], _MOST_HOLES)}
+    outcome = {"What was done to the data": tables.changes_table(summary)}
+    if not smoothed:
+        outcome["Holes"] = tables.holes_table(summary["holes"], _MOST_HOLES)
     if summary["left_open"]:
-        holes["Gaps left open as too large"] = tables.holes_table(summary["left_open"], _MOST_HOLES)
+        outcome["Gaps left open as too large"] = tables.holes_table(summary["left_open"], _MOST_HOLES)
     figures = {
         "Points": tables.counts_table(summary),
         "Estimates": tables.estimates_table(summary),
         "Timings": tables.timings_table(summary),
     }
-    body = f"<h1>{escape(title)}</h1><p>{escape(headline)}.</p>{_VIEWER}{_sections(holes)}"
+    body = f"<h1>{escape(title)}</h1><p>{escape(headline)}.</p>{_VIEWER}{_sections(outcome)}"
     return _page(title, f'{body}<div class="row">{_sections(figures)}</div>', scene)
 
 
 def _sections(bodies: Mapping[str, str]) -> str:
-    return "".join(f"<section><h2>{name}</h2>{body}</section>" for name, body in bodies.items())
+    return "".join(f"<section><h2>{name}</h2>{body}</section>" for name, body in bodies.items() if body)
 
 
 def _page(title: str, body: str, scene: Scene) -> str:
@@ -113,16 +118,18 @@ def _layers(scene: Scene) -> list[dict[str, Any]]:
 
     values, anchors = scene.values, np.array(_rgb(*_RAMP))
     ramp = np.transpose([np.interp(np.linspace(0, 4, 64), range(5), channel) for channel in anchors.T]).astype(int)
-    most = float(values["uncertainty"].max(initial=0)) or 1.0
-    layers = [layer("result", values["hole"] >= 0, _rgb(DATA, FILL), ("from data", "fill"), 0.8)]
+    marking, uncertainty = Marking.of(scene), values["uncertainty"]
+    layers = [layer("result", marking.marked, _rgb(*marking.colours), marking.names, 0.8)]
     if len(scene.before):
         layers.append(layer("input", np.zeros(len(scene.before)), _rgb(INPUT), ("", ""), 0.8, cloud=1))
-    return [
-        *layers,
-        layer("uncertainty", 63 * values["uncertainty"] / most, ramp.tolist(), ("0", f"{most:.3g}"), 0.35),
-        layer("hole weight τ", 63 * values["tau"].clip(0, 1), ramp.tolist(), ("0", "1"), 0.35),
-        layer("chunks", values["chunk"] % len(_CHUNKS), _rgb(*_CHUNKS), ("", ""), 0.5),
-    ]
+    most = float(np.nanmax(uncertainty, initial=0)) or 1.0
+    shades = np.nan_to_num(63 * uncertainty / most, nan=63)  # what is unknown looks as the least sure does
+    layers.append(layer("uncertainty", shades, ramp.tolist(), ("0", f"{most:.3g}"), 0.35))
+    if "tau" in values:
+        layers.append(layer("hole weight τ", 63 * values["tau"].clip(0, 1), ramp.tolist(), ("0", "1"), 0.35))
+        layers.append(layer("chunks", values["chunk"] % len(_CHUNKS), _rgb(*_CHUNKS), ("", ""), 0.5))
+    shades = np.minimum(values["dimension"], len(_DIMENSIONS) - 1)
+    return [*layers, layer("dimension", shades, _rgb(*_DIMENSIONS), ("0: no manifold", "3 or more"), 0.5)]
 
 
 def _rgb(*colours: str) -> list[list[int]]:

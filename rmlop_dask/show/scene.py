@@ -17,9 +17,10 @@ from rmlop_dask.io.inputs.sources import open_like, open_source
 from rmlop_dask.params import Hole
 
 MAX_POINTS = 30_000
-DATA, FILL, INPUT = "#2f6f9f", "#e8590c", "#5c6670"
+DATA, FILL, INPUT, OUTLIER = "#2f6f9f", "#e8590c", "#5c6670", "#c2255c"
 
 _VALUES = 1 << 23  # the most coordinates in a sample
+_NO_PLACE = 1e30  # a coordinate beyond this is a mark for no data
 _AROUND = 1.8  # how far the picture of one hole reaches, in its radii
 
 
@@ -29,7 +30,7 @@ class Shown(Protocol):
     @property
     def points(self) -> Any: ...
     @property
-    def arrays(self) -> Mapping[str, Any]: ...
+    def is_sample(self) -> bool: ...
     @property
     def model(self) -> Mapping[str, Any]: ...
     @property
@@ -37,13 +38,15 @@ class Shown(Protocol):
     @property
     def holes(self) -> Sequence[Hole]: ...
     def __len__(self) -> int: ...
+    def per_row(self, name: str) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Scene:
     """Points on the axes called `labels`. `before` and `after` may be empty.
 
-    `values` has the `hole`, `tau`, `uncertainty` and `chunk` of the points in `after`.
+    `values` has the `uncertainty` and `dimension` of the points in `after`; and their `hole`, `tau` and `chunk` in a
+    new sample, or else `outlier`.
     `full` has their n coordinates. Each of `marks` is a hole's number, centre and radius.
     """
 
@@ -54,6 +57,22 @@ class Scene:
     full: np.ndarray
     values: dict[str, np.ndarray]
     marks: list[tuple[int, np.ndarray, float]]
+
+
+@dataclass(frozen=True)
+class Marking:
+    """The points of a result that stand out, and the names and colours of the others and of them."""
+
+    marked: np.ndarray
+    names: tuple[str, str]
+    colours: tuple[str, str]
+
+    @classmethod
+    def of(cls, scene: Scene) -> "Marking":
+        """The fill of a new sample, or else the outliers."""
+        if "hole" in scene.values:
+            return cls(scene.values["hole"] >= 0, ("from data", "fill"), (DATA, FILL))
+        return cls(scene.values["outlier"], ("rows", "outliers"), (DATA, OUTLIER))
 
 
 def make_scene(
@@ -99,10 +118,13 @@ def _sample_result(result: Shown, count: int, keep: Any) -> tuple[np.ndarray, di
     rows: Any = len(result) if keep is None else np.asarray(np.nonzero(keep(result.points))[0])
     total = len(result) if keep is None else len(rows)
     rows = np.sort(np.random.default_rng(0).choice(rows, min(count, total), replace=False))
-    names = ("hole", "tau", "uncertainty")
-    points, *values = dask.compute(result.points[rows], *(result.arrays[name][rows] for name in names))
-    chunk = np.searchsorted(np.cumsum(np.asarray(result.model["chunk_counts"])), rows, side="right")
-    return np.asarray(points, float), dict(zip(names, values, strict=True)) | {"chunk": chunk}
+    names = ("uncertainty", "dimension", *(("hole", "tau") if result.is_sample else ("outlier",)))
+    points, *arrays = dask.compute(result.points[rows], *(result.per_row(name)[rows] for name in names))
+    values = dict(zip(names, arrays, strict=True))
+    if result.is_sample:
+        values["chunk"] = np.searchsorted(np.cumsum(np.asarray(result.model["chunk_counts"])), rows, side="right")
+    placed = (np.abs(points) < _NO_PLACE).all(1)
+    return np.asarray(points[placed], float), {name: array[placed] for name, array in values.items()}
 
 
 def _choose_axes(

@@ -8,10 +8,19 @@ _COUNTS = {
     "input": "input rows",
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
+    "other_classes": "of other classes",
     "output": "output points",
     "filled": "of them in holes",
 }
+_SHARES = {
+    "surface": "surface",
+    "curve": "curve",
+    "higher": "higher dimension",
+    "no_manifold": "no manifold",
+    "outliers": "outliers",
+}
 _ESTIMATES = {"manifold": "a manifold was seen", "rank": "directions kept", "neighbors": "neighbour search"}
+_NOTEBOOK_HOLES = 20  # so that a result fits a screen
 
 
 def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = ()) -> str:
@@ -42,8 +51,23 @@ def counts_table(summary: Mapping[str, Any]) -> str:
     schema = summary["schema"]
     rows = [(_COUNTS.get(name, name), count) for name, count in summary["counts"].items() if count]
     names = [("coordinates", _listed(schema["columns"], 8)), ("attributes", _listed(list(schema["kinds"]), 24))]
-    steps = ("steps", f"{len(summary['history']) - 1} ({summary['status']})")
-    return table([*rows, *(row for row in names if row[1]), steps])
+    steps = [("steps", f"{len(summary['history']) - 1} ({summary['status']})")] if summary["history"] else []
+    return table([*rows, *(row for row in names if row[1]), *steps])
+
+
+def changes_lines(summary: Mapping[str, Any]) -> dict[str, str]:
+    """What was done to the data, in words; nothing for a result that does not say."""
+    if not (changes := summary.get("changes")):
+        return {}
+    return {
+        "rows": ", ".join(f"{_percent(changes[name])} {words}" for name, words in _SHARES.items() if changes[name]),
+        "moved": f"{changes['moved_median']:.3g} at the median, {changes['moved_p99']:.3g} at the 99th percentile",
+    }
+
+
+def changes_table(summary: Mapping[str, Any]) -> str:
+    """The same as a table, or nothing."""
+    return table(lines.items()) if (lines := changes_lines(summary)) else ""
 
 
 def estimates_table(summary: Mapping[str, Any]) -> str:
@@ -61,9 +85,15 @@ def result_html(title: str, summary: Mapping[str, Any]) -> str:
     """A result, for a notebook."""
     sections = {"Counts": counts_table(summary), "Estimates": estimates_table(summary)}
     if summary["left_open"]:
-        sections["Gaps left open"] = holes_table(summary["left_open"], 20)
+        sections["Gaps left open"] = holes_table(summary["left_open"], _NOTEBOOK_HOLES)
     folded = "".join(f"<details><summary>{name}</summary>{body}</details>" for name, body in sections.items())
-    return f"<div><p><b>{escape(title)}</b></p>{holes_table(summary['holes'], 20)}{folded}</div>"
+    holes = "" if summary.get("verb") == "smooth" else holes_table(summary["holes"], _NOTEBOOK_HOLES)
+    return f"<div><p><b>{escape(title)}</b></p>{changes_table(summary)}{holes}{folded}</div>"
+
+
+def _percent(share: float) -> str:
+    """Never rounded to none or all."""
+    return "<0.1%" if share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 def _text(value: Any) -> str:

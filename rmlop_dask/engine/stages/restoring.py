@@ -50,6 +50,8 @@ class Restored(NamedTuple):
 
     number: int
     rows: int
+    moved: int
+    outliers: int
     like: OutputRows  # its types and shapes, without its rows
 
 
@@ -92,7 +94,7 @@ def write_restored(
     size, first = block_rows(schema, total), 0
     columns.create(join([part.like for part in parts]).arrays, total, size)
     blocks: list[list[_Slice]] = [[] for _ in range(0, total, size)]
-    for number, rows, _ in parts:
+    for number, rows, *_ in parts:
         for block in range(first // size, (first + rows - 1) // size + 1):
             blocks[block].append(_Slice(number, max(block * size - first, 0), min((block + 1) * size - first, rows)))
         first += rows
@@ -121,16 +123,18 @@ def _restore(
     outlier, dimension = np.zeros(count, bool), np.zeros(count, np.int8)
     uncertainty = np.full(count, np.nan, np.float32)
     selected = None if given.selected is None else np.flatnonzero(given.selected)
+    total_moved = 0
     for piece in pieces:
         new = router.receive(scratch, [piece])
         rows = new.row.astype(np.intp) if selected is None else selected[new.row]
         outlier[rows], uncertainty[rows], dimension[rows] = new.outlier, new.uncertainty, new.dimension
         moved = np.flatnonzero(new.moved)
         points[rows[moved]] = new.points.take(moved, axis=0)
+        total_moved += len(moved)
     arrays = {"points": points, "outlier": outlier, "uncertainty": uncertainty, "dimension": dimension}
     record = OutputRows(arrays | given.attributes)
     RESTORED.put(scratch, record, number)
-    return Restored(number, count, take(record, np.arange(0)))
+    return Restored(number, count, total_moved, int(outlier.sum()), take(record, np.arange(0)))
 
 
 def _write(scratch: Scratch, columns: OutputArrays, start: int, slices: list[_Slice]) -> None:

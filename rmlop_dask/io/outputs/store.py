@@ -15,7 +15,9 @@ from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.scratch.scratch import DamageError
 from rmlop_dask.io.scratch.work import Work
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The latest that can be read. A result is written with the earliest version whose readers take it rightly."""
+
 METADATA = "zarr.json"
 _KEY = "rmlop"
 
@@ -66,7 +68,8 @@ class ZarrArrays(OutputArrays):
             size = max(len(values), 1)
             arrays.append(_Stored.create(self.root, f"model/{name}", values, len(values), size, f"{name}_row"))
             arrays[-1].write(0, values)
-        content = {"format_version": FORMAT_VERSION, "arrays": list(self.arrays), "model": list(model), **summary}
+        version = 2 if summary.get("verb") == "smooth" else 1
+        content = {"format_version": version, "arrays": list(self.arrays), "model": list(model), **summary}
         members = {array.name: json.loads(array.metadata) for array in arrays} | {"model": _group({}, {})}
         self.root.write(f"model/{METADATA}", json.dumps(_group({})).encode())
         self.root.write(METADATA, json.dumps(_group({_KEY: content}, members), indent=1).encode())

@@ -1,0 +1,36 @@
+"""Which options each verb takes, checked before the input is opened."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from rmlop_dask.errors import InputError
+from rmlop_dask.params import Settings, seed_of
+
+_VERBS = ("repair", "denoise", "smooth")
+_READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
+_SAMPLING = ("n_points", "spacing", "repulsion_radius", "max_steps", "tolerance", "fill", "max_hole_radius")
+
+
+def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """The checked settings, and the options that say how to read the input."""
+    if verb not in _VERBS:
+        raise InputError(f"verb must be one of {', '.join(_VERBS)}, not {verb!r}")
+    names = {field.name for field in fields(Settings)} - {"seed"}
+    if verb == "smooth":
+        if given := [name for name in _SAMPLING if options.get(name) is not None]:
+            raise InputError(f"smooth keeps the input's own rows, so it takes no {given[0]}: use repair or denoise")
+        names, options = names - set(_SAMPLING), {name: options[name] for name in options.keys() - set(_SAMPLING)}
+    if unknown := options.keys() - names - set(_READING):
+        raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(sorted([*names, *_READING]))}")
+    settings = Settings(seed=seed_of(rng), **{name: options[name] for name in options.keys() & names})
+    return settings, {name: options[name] for name in _READING if name in options}
+
+
+def holes_for(verb: str, holes: Any) -> Any:
+    """`holes` for repair. Any other verb fills none, and refuses holes that were marked."""
+    if verb == "repair":
+        return holes
+    if holes.lower() == "auto" if isinstance(holes, str) else isinstance(holes, list | tuple) and not holes:
+        return []
+    raise InputError(f"{verb} fills no holes: use repair")
