@@ -1,6 +1,7 @@
 """Rows that are no measurements are left out and counted, and ordinary data are never taken for them."""
 
 import dask.array as da
+import laspy
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -90,3 +91,21 @@ def test_float32_is_refused_only_where_it_has_made_stripes():
     assert "rounded y to steps of 0.5" in check(hills() / 10 + MAP)
     with pytest.raises(rmlop.InputError, match=r"float32 has rounded y to steps of 0\.5"):
         rmlop.denoise((hills(20_000) / 20 + MAP).astype("f4"))
+
+
+def test_smooth_returns_them_and_flagged_las_rows_byte_for_byte(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BLOCK_VALUES", 4096)
+    las, rows = laspy.create(point_format=7), np.arange(2000)
+    points = hills()
+    points[rows % 10 == 0, 2] = -9999
+    points[5, 2] += 40
+    las.x, las.y, las.z = points.T
+    las.classification, las.withheld, las.red = np.where(rows % 10 == 1, 18, 2), rows % 10 == 2, rows
+    las.write(tmp_path / "a.laz")
+    rmlop.smooth(tmp_path / "a.laz", store=tmp_path / "b.laz")
+    again, passed = laspy.read(tmp_path / "b.laz"), rows % 10 < 3
+    for name in las.points.array.dtype.names:
+        same = again.points.array[name] == las.points.array[name]
+        assert same[passed if name in "XYZ" else ~again["outlier"].astype(bool)].all()
+    assert np.mean(again.Z[~passed] != las.Z[~passed]) > 0.5
+    assert (again.classification[5], again.Z[5]) == (7, las.Z[5])

@@ -14,6 +14,7 @@ NORMAL = "normal"
 COLOURS = ("red", "green", "blue")
 
 _MOST_CODES = 64  # Whole floats with no more values than this are labels; more would take in rounded measurements.
+_FEWEST_COUNTED = 4  # rows of 0, 1, 2 and so on before a column is an index: fewer do that by chance
 _FEWEST_REPEATS = 10  # rows for each of those values, on average, before their being few means anything
 
 _NORMAL_PATTERNS = ("n{}", "normal{}", "normals{}", "norm{}", "{}normal")
@@ -75,7 +76,12 @@ def attribute_names(names: Iterable[str]) -> set[str]:
 
 def counts_rows(values: np.ndarray) -> bool:
     """Whether a column is 0, 1, 2 and so on, or the same from 1."""
-    return values.ndim == 1 and len(values) > 3 and values[0] in (0, 1) and bool(np.all(values[1:] == values[:-1] + 1))
+    return (
+        values.ndim == 1
+        and len(values) >= _FEWEST_COUNTED
+        and values[0] in (0, 1)
+        and bool(np.all(values[1:] == values[:-1] + 1))
+    )
 
 
 def kind_of(name: str, values: np.ndarray) -> Kind:

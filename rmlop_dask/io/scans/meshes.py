@@ -131,8 +131,7 @@ def _found(opening: bytes, data: bytes) -> list[bytes]:
 
 def _bytes(stream: BinaryIO, span: lines.Span) -> bytes:
     """Not text, since comments and names come in any encoding. Blanks stand in for a BOM, which keeps positions."""
-    stream.seek(span.start)
-    data = stream.read(span.stop - span.start)
+    data = lines.read_bytes(stream, span)
     return data.replace(codecs.BOM_UTF8, b"   ", 1) if data.startswith(codecs.BOM_UTF8) else data
 
 
@@ -154,7 +153,7 @@ def _spans(stream: BinaryIO, start: int, line: int, opening: bytes, limit: int |
 def _read(file: File, span: lines.Span, opening: bytes, record: np.dtype) -> Columns:
     """The first values of each line of some kind. Other lines become empty, so that an error has the right number."""
     width = sum(max(record[name].shape, default=1) for name in record.names or ())
-    with lines.opened(file) as stream:
+    with file.open() as stream:
         data = _bytes(stream, span)
     kept = re.findall(rb"(?im)^(?:[ \t]*%b(%b{0,%d}))?.*" % (opening, _WORD, width), data)
     columns = lines.parse_records(file, b"\n".join(kept).decode("latin-1").replace(",", "."), span.line, record)

@@ -12,7 +12,7 @@ from rmlop_dask.io.common.reader import Block, Columns, Reader
 from . import lines
 
 _DEFAULT_NO_DATA = -9999
-_SINGLE_PRECISION = 1e-6
+_SINGLE_PRECISION = 1e-6  # the share by which a mark that has been through float32 may differ from the header's
 _KEY = re.compile(r"n(cols|rows)|[xy]ll(corner|center)|cellsize|d[xy]|nodata_value")
 
 

@@ -21,7 +21,7 @@ LONGEST_HEADER_LINE = 1 << 16
 _BYTES_A_VALUE = 4  # Most numbers are longer, so a block of text has fewer values: parsing needs much more memory.
 _MOST_LINES_IN_A_CELL = 100  # A quote that stays open for longer is taken for a character.
 _MAP_COORDINATE = 1e5  # From here on, float32 rounds to a centimetre or worse.
-_BEYOND_MAPS = 1e9
+_BEYOND_MAPS = 1e9  # A larger value is a mark for no data, whose digits mean nothing.
 
 
 class Span(NamedTuple):
@@ -104,10 +104,16 @@ def declared_spans(file: File, stream: BinaryIO, start: int, line: int, rows: in
     return spans
 
 
+def read_bytes(stream: BinaryIO, span: Span) -> bytes:
+    """A span, with LF for CR if that alone ends its lines."""
+    stream.seek(span.start)
+    data = stream.read(span.stop - span.start)
+    return data if b"\n" in data else data.replace(b"\r", b"\n")
+
+
 def read_text(file: File, span: Span) -> str:
-    with opened(file) as stream:
-        stream.seek(span.start)
-        data = stream.read(span.stop - span.start)
+    with file.open() as stream:
+        data = read_bytes(stream, span)
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
