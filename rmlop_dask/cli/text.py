@@ -14,7 +14,7 @@ _LEFT_OUT = {
     "outliers": "outliers",
 }
 _UNMOVED = {
-    "other_classes": "of other classes",
+    "other_classes": "of other classes or withheld",
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
     "outliers": "flagged as outliers",

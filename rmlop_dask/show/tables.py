@@ -8,7 +8,7 @@ _COUNTS = {
     "input": "input rows",
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
-    "other_classes": "of other classes",
+    "other_classes": "of other classes or withheld",
     "output": "output points",
     "filled": "of them in holes",
 }
