@@ -16,7 +16,7 @@ from .stages.restoring import restore, send_outcomes, write_restored
 from .tasks.runner import Runner, one_blas_thread
 
 # Rough. They only inform the user, and decide nothing.
-_TIME_SHARE = 0.2  # of the time that a repair with as many points takes
+_TIME_SHARE = 0.12  # of the time that a repair with as many points takes
 _COPIES, _FLAG_BYTES = 3, 30  # at most, the scratch has so many copies of a row, and so many bytes about it
 
 
