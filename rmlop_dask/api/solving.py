@@ -74,7 +74,7 @@ def solve(
             output.publish(columns, summary, model)
             return open_result(output.path, places.secrets) if load else Result({}, summary, model)
         if output:
-            output.save(columns.arrays, summary, model)
+            summary["counts"] |= output.save(columns.arrays, summary, model)
         arrays = {name: values[:] for name, values in columns.arrays.items() if load or not output}
         return Result(arrays, summary, model)
 

@@ -12,12 +12,10 @@ from typing import Any
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.folders import Folder
-from rmlop_dask.io.outputs.places import address, is_inside
+from rmlop_dask.io.outputs.places import STAND_INS, identity, is_inside
 from rmlop_dask.io.outputs.writers import EXTENSIONS
 
 from .receipts import REPORT, read_receipt
-
-_STAND_INS = {".pcd": ".ply", **dict.fromkeys([".tsv", ".txt", ".xyz", ".pts"], ".csv")}
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def _less_outputs(jobs: list[Job], folder: Folder) -> list[Job]:
 
     def is_output(place: Folder) -> bool:
         name = PurePath(place.path).name
-        if _identity(place.path) != _identity((folder / name).path):
+        if identity(place.path) != identity((folder / name).path):
             return False
         return name == REPORT or read_receipt(folder, name).get("input") in inputs
 
@@ -89,7 +87,7 @@ def _named(jobs: list[Job], extension: str | None) -> list[Job]:
     paths = [PurePath(str(job.input)) for job in jobs]
     for place, (job, path) in enumerate(zip(jobs, paths, strict=True)):
         if not job.name:
-            own = job.input.suffix if job.input.suffix in EXTENSIONS else _STAND_INS.get(job.input.suffix, ".zarr")
+            own = job.input.suffix if job.input.suffix in EXTENSIONS else STAND_INS.get(job.input.suffix, ".zarr")
             groups.setdefault((path.stem.casefold(), extension or own), []).append(place)
     named, taken = list(jobs), set(given)
     for (_, suffix), places in sorted(groups.items(), key=lambda group: len(group[1]) > 1):
@@ -120,22 +118,14 @@ def _guarded(jobs: list[Job], folder: Folder, kept: Sequence[File]) -> list[Job]
         if is_inside(folder, place) and place.path != folder.path:
             raise InputError(f"out_dir {folder} lies inside the input {file}: choose another place")
         parents = map(str, PurePath(place.path).parents) if place.local else ()
-        owners |= dict.fromkeys(map(_identity, [place.path, *parents]), file)
-    if owner := owners.get(_identity((folder / REPORT).path)):
+        owners |= dict.fromkeys(map(identity, [place.path, *parents]), file)
+    if owner := owners.get(identity((folder / REPORT).path)):
         raise InputError(f"the report {folder / REPORT} would replace the input {owner}: choose another out_dir")
 
     def checked(job: Job) -> Job:
-        owner = owners.get(_identity((folder / job.name).path))
+        owner = owners.get(identity((folder / job.name).path))
         if job.error or owner is None:
             return job
         return replace(job, error=f"the output would replace the input {owner}: choose another out_dir or format")
 
     return list(map(checked, jobs))
-
-
-def _identity(path: str) -> object:
-    """The same for every name of a file."""
-    if not os.path.exists(path):
-        return place.path if (place := Folder.at(path)).local else address(place)
-    status = os.stat(path)
-    return status.st_dev, status.st_ino

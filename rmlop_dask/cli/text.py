@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rmlop_dask.show.tables import changes_lines
+from rmlop_dask.show.tables import LAS_MARKS, UNUSED, changes_lines
 
 _LEFT_OUT = {
     "blank": "with no coordinates",
@@ -14,7 +14,7 @@ _LEFT_OUT = {
     "outliers": "outliers",
 }
 _UNMOVED = {
-    "other_classes": "of other classes or withheld",
+    **UNUSED,
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
     "outliers": "flagged as outliers",
@@ -42,12 +42,13 @@ def describe(summary: Mapping[str, Any]) -> str:
         lines["output"] = f"the same rows, {counts['moved']:,} of them moved{_tally('unmoved', _UNMOVED, counts)}"
         lines["run"] = effort
     else:
-        lines["input"] += _tally("left out", _LEFT_OUT, counts)
+        lines["input"] += _tally("left out", _LEFT_OUT, counts) + _tally("besides them", UNUSED, counts)
         lines |= {
             "warning": _WARNINGS.get(summary["status"], ""),
             "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
             "steps": f"{len(summary['history']) - 1} ({summary['status']}); {effort}",
         }
+    lines["LAS"] = _listed(LAS_MARKS, counts)
     holes = hole_lines([*summary["holes"], *summary["left_open"]])
     if len(holes) > _MOST_HOLES:
         holes[_MOST_HOLES:] = [f"and {len(holes) - _MOST_HOLES:,} more: see --json"]
@@ -106,8 +107,11 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _tally(title: str, words: Mapping[str, str], counts: Mapping[str, int]) -> str:
-    parts = ", ".join(f"{counts[name]:,} {text}" for name, text in words.items() if counts[name])
-    return parts and f"; {title}: {parts}"
+    return (parts := _listed(words, counts)) and f"; {title}: {parts}"
+
+
+def _listed(words: Mapping[str, str], counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[name]:,} {text}" for name, text in words.items() if counts.get(name))
 
 
 def _names(names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ Every function returns a `Cloud`, and takes these options:
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import cos, pi, sin
@@ -49,26 +49,26 @@ class Cloud:
 def sphere(n_points: int = 20_000, noise: float = 0.01, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """The unit sphere in R³, with one hole."""
     shape = Shape(_on_sphere, [(0, pi), _TURN], [0, 1], _from_sphere)
-    return _cloud(shape, [(shape.at(1, 1), 0.35)], n_points, noise, holes, rng, lazy)
+    return _cloud(shape, [(shape.at(1, 1), 0.35)], _Options(n_points, noise, holes, rng, lazy))
 
 
 def torus(n_points: int = 20_000, noise: float = 0.01, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """A torus of radii 1 and 0.4 in R³, with holes on its outside, on its inside and on top."""
     shape = Shape(_on_torus, [_TURN, _TURN], [0, 1], _from_torus)
     usual = [(shape.at(0, 0), 0.3), (shape.at(2, pi), 0.25), (shape.at(4, 1.5), 0.2)]
-    return _cloud(shape, usual, n_points, noise, holes, rng, lazy)
+    return _cloud(shape, usual, _Options(n_points, noise, holes, rng, lazy))
 
 
 def sheet(n_points: int = 20_000, noise: float = 0.005, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """Low hills over the square from -1 to 1 in R³, with an open border and one hole."""
     shape = Shape(_on_hills, [(-1, 1), (-1, 1)])
-    return _cloud(shape, [(shape.at(0.3, -0.1), 0.25)], n_points, noise, holes, rng, lazy)
+    return _cloud(shape, [(shape.at(0.3, -0.1), 0.25)], _Options(n_points, noise, holes, rng, lazy))
 
 
 def knot(n_points: int = 6000, noise: float = 0.03, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """A trefoil curve in R³, with one gap."""
     shape = Shape(_on_trefoil, [_TURN], [0])
-    return _cloud(shape, [(shape.at(1), 0.5)], n_points, noise, holes, rng, lazy)
+    return _cloud(shape, [(shape.at(1), 0.5)], _Options(n_points, noise, holes, rng, lazy))
 
 
 def curled_torus(
@@ -86,7 +86,7 @@ def curled_torus(
     fixed = np.random.default_rng(columns)
     waves, phases = fixed.normal(0, 1.5, (3, columns)), fixed.uniform(*_TURN, columns)
     shape = Shape(partial(_on_waves, waves, phases), [_TURN, _TURN], [0, 1])
-    return _cloud(shape, [(shape.at(0, 0), 0.3), (shape.at(2, pi), 0.25)], n_points, noise, holes, rng, lazy)
+    return _cloud(shape, [(shape.at(0, 0), 0.3), (shape.at(2, pi), 0.25)], _Options(n_points, noise, holes, rng, lazy))
 
 
 def images(
@@ -96,13 +96,13 @@ def images(
     if side < 8:
         raise InputError(f"side must be 8 or more, not {side!r}")
     shape = Shape(partial(_picture, side), [(6, 26), (6, 26)])
-    return _cloud(shape, [(shape.at(15, 17), 3 * side / 32)], n_points, noise, holes, rng, lazy)
+    return _cloud(shape, [(shape.at(15, 17), 3 * side / 32)], _Options(n_points, noise, holes, rng, lazy))
 
 
 def cylinder(n_points: int = 790, noise: float = 0.1, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """The paper's open two-dimensional cylinder in R⁶⁰. It states neither radius nor hole: these are ours."""
     shape = Shape(_on_cylinder, [(0, 2), _ARC])
-    return _cloud(shape, [(shape.at(1, 0.8 * pi), 1.4)], n_points, noise, holes, rng, lazy, paper=True)
+    return _cloud(shape, [(shape.at(1, 0.8 * pi), 1.4)], _Options(n_points, noise, holes, rng, lazy), paper=True)
 
 
 def cylinder_6d(
@@ -110,26 +110,41 @@ def cylinder_6d(
 ) -> Cloud:
     """The paper's six-dimensional cylinder in R⁶⁰: a piece of a 5-sphere, swept along a line."""
     shape = Shape(_on_cylinder_6d, [(0, 2), *5 * [(0.1 * pi, 0.6 * pi)]])
-    return _cloud(shape, [(shape.at(1, *5 * [0.35 * pi]), 1.8)], n_points, noise, holes, rng, lazy, paper=True)
+    return _cloud(
+        shape, [(shape.at(1, *5 * [0.35 * pi]), 1.8)], _Options(n_points, noise, holes, rng, lazy), paper=True
+    )
 
 
 def cone(n_points: int = 850, noise: float = 0.2, holes: Holes = True, rng: Any = 0, lazy: bool = False) -> Cloud:
     """The paper's solid cone in R⁶⁰, which narrows to a line, with two holes."""
     shape = Shape(_on_cone, [(0, 2), (0, 2.5), _ARC])
     usual = [(shape.at(along, 0.8, 0.8 * pi), 0.45) for along in (0.55, 1.45)]
-    return _cloud(shape, usual, n_points, noise, holes, rng, lazy, paper=True)
+    return _cloud(shape, usual, _Options(n_points, noise, holes, rng, lazy), paper=True)
 
 
-def _cloud(
-    shape: Shape,
-    usual: list[Ball],
-    n_points: int,
-    noise: float,
-    holes: Holes,
-    rng: Any,
-    lazy: bool,
-    paper: bool = False,
-) -> Cloud:
+class _Options(NamedTuple):
+    """What every function here takes."""
+
+    n_points: int
+    noise: float
+    holes: Holes
+    rng: Any
+    lazy: bool
+
+
+class _Drawing(NamedTuple):
+    """What decides the rows of each block."""
+
+    shape: Shape
+    balls: list[Ball]
+    noise: float
+    paper: bool
+    seed: int
+    heights: tuple[int, ...]  # the rows of each block
+
+
+def _cloud(shape: Shape, usual: list[Ball], options: _Options, paper: bool = False) -> Cloud:
+    n_points, noise, holes, rng, lazy = options
     seed = Settings(n_points=n_points, noise=noise, seed=seed_of(rng)).seed
     if isinstance(holes, bool):
         balls = usual if holes else []
@@ -138,22 +153,21 @@ def _cloud(
     size = max(_BLOCK_VALUES // shape.columns, 1)
     whole, rest = divmod(int(n_points), size)
     heights = (size,) * whole + (rest,) * bool(rest)
-    draw = partial(_draw, shape, balls, noise, paper, seed, size, int(n_points))
+    draw = partial(_draw, _Drawing(shape, balls, noise, paper, seed, heights))
     if not lazy:
-        return Cloud(np.concatenate([draw((number, 0)) for number in range(len(heights))]), shape, balls)
+        return Cloud(np.concatenate([draw(number) for number in range(len(heights))]), shape, balls)
     import dask.array as da
 
     def block(block_id: tuple[int, int]) -> np.ndarray:
-        return draw(block_id)
+        return draw(block_id[0])
 
     return Cloud(da.map_blocks(block, chunks=(heights, shape.columns), meta=np.empty((0, 0))), shape, balls)
 
 
-def _draw(
-    shape: Shape, balls: list[Ball], noise: float, paper: bool, seed: int, size: int, total: int, block: tuple[int, int]
-) -> np.ndarray:
+def _draw(drawing: _Drawing, block: int) -> np.ndarray:
     """One block, from a stream of its own. The paper draws parameters evenly, and so points unevenly."""
-    rng, count = np.random.default_rng([seed, block[0]]), min(size, total - block[0] * size)
+    shape, balls, noise, paper, seed, heights = drawing
+    rng, count = np.random.default_rng([seed, block]), heights[block]
     kept, missing = [], count
     while missing > 0:
         drawn = shape.embed(shape.parameters(missing + missing // 8 + 1000, rng, even=not paper))

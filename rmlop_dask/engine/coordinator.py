@@ -216,6 +216,8 @@ def _counts(learned: Learned) -> dict[str, int]:
     unused = census.rows - census.blank - census.partial - used
     return {
         "input": census.rows,
+        "other_classes": census.unselected - census.placeholders,
+        "not_measurements": census.placeholders,
         "blank": census.blank,
         "partly_missing": census.partial,
         "repeated": 0 if thinned else unused,

@@ -33,7 +33,6 @@ def run(
     summary = summarize(runner, job, learned)
     summary["counts"] |= {
         "input": rows,
-        "other_classes": sum(census.unselected for census in learned.survey.censuses),
         "outliers": sum(part.outliers for part in restored),
         "moved": sum(part.moved for part in restored),
         "output": rows,

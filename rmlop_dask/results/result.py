@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from rmlop_dask.show.scene import make_scene
 
 from . import projection
 from .hole_list import HoleList
+
+logger = logging.getLogger(__name__)
 
 Place = str | os.PathLike[str]
 
@@ -230,7 +233,9 @@ class Result:
         from rmlop_dask.io.outputs.outputs import Output
 
         with Output(path, self.schema, (), force, storage_options) as output:
-            output.save(self.arrays, self.summary, self.model)
+            marks = output.save(self.arrays, self.summary, self.model)
+        for name in filter(marks.get, marks):
+            logger.warning("In the LAS file, %s rows are %s.", f"{marks[name]:,}", tables.LAS_MARKS[name])
 
 
 def open_result(path: Place, storage_options: Mapping[str, Any] | None = None) -> Result:

@@ -4,13 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
+UNUSED = {
+    "other_classes": "of other classes, withheld or noise",
+    "not_measurements": "with no-data values or invalid returns",
+}
+LAS_MARKS = {"classed_as_noise": "given a class of noise", "flagged_synthetic": "flagged as synthetic"}
 _COUNTS = {
     "input": "input rows",
     "blank": "with no coordinates",
     "partly_missing": "partly missing",
-    "other_classes": "of other classes or withheld",
+    **UNUSED,
     "output": "output points",
     "filled": "of them in holes",
+    **LAS_MARKS,
 }
 _SHARES = {
     "surface": "surface",

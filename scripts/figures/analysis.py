@@ -93,11 +93,17 @@ def timings(folder: Path) -> None:
         print(f"{name:<20}{time.perf_counter() - start:6.2f} s, {time.process_time() - used:6.2f} s of CPU")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("figure", choices=["accuracy", "timings"])
-if parser.parse_args().figure == "accuracy":
-    accuracy()
-else:
-    plt.switch_backend("agg")
-    with tempfile.TemporaryDirectory() as temporary:
-        timings(Path(temporary))
+def main() -> None:
+    """Measure the figure that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figure", choices=["accuracy", "timings"])
+    if parser.parse_args().figure == "accuracy":
+        accuracy()
+    else:
+        plt.switch_backend("agg")
+        with tempfile.TemporaryDirectory() as temporary:
+            timings(Path(temporary))
+
+
+if __name__ == "__main__":
+    main()

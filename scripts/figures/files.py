@@ -83,14 +83,20 @@ def batch(folder: Path, files: int) -> None:
         print(f"{name:<12} {taken[0]:6.1f} s, {taken[1]:6.1f} s of CPU; ratios {(taken / solves).round(2)}")
 
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("figure", choices=["formats", "batch"])
-parser.add_argument("--rows", type=int, default=10_000_000)
-parser.add_argument("--files", type=int, default=200)
-arguments = parser.parse_args()
-rmlop.repair(datasets.torus(5000).points)  # loads the kernels
-with tempfile.TemporaryDirectory() as temporary:
-    if arguments.figure == "formats":
-        formats(Path(temporary), arguments.rows)
-    else:
-        batch(Path(temporary), arguments.files)
+def main() -> None:
+    """Measure the figure that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figure", choices=["formats", "batch"])
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--files", type=int, default=200)
+    arguments = parser.parse_args()
+    rmlop.repair(datasets.torus(5000).points)  # loads the kernels
+    with tempfile.TemporaryDirectory() as temporary:
+        if arguments.figure == "formats":
+            formats(Path(temporary), arguments.rows)
+        else:
+            batch(Path(temporary), arguments.files)
+
+
+if __name__ == "__main__":
+    main()

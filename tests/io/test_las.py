@@ -11,6 +11,7 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose, assert_array_equal
 
+from rmlop_dask import datasets, smooth
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Table
 from rmlop_dask.io.inputs.sources import open_like, open_source
@@ -257,3 +258,14 @@ def test_degrees_without_a_system_are_known_by_their_values(cloud, tmp_path, ref
     points = cloud * [1e-4, 1e-4, 3] + [11.5, 48.1, 500]
     make_las(points, scale=1e-7).write(tmp_path / "a.las")
     refused(tmp_path / "a.las", "degrees")
+
+
+def test_a_users_own_hole_column_flags_nothing_and_the_summary_counts_new_classes(tmp_path):
+    points = np.vstack([datasets.sphere(3000, holes=False).points, [[4, 0, 0], [0, -5, 0], [0, 0, 6]]])
+    classes = np.append(np.full(3002, 2), 7)
+    make_las(points, extra=[Extra("hole", "i4")], hole=417, classification=classes).write(tmp_path / "a.las")
+    counts = smooth(tmp_path / "a.las", store=tmp_path / "b.las", classes=[2, 7]).summary["counts"]
+    again = laspy.read(tmp_path / "b.las")
+    assert not np.any(again.synthetic)
+    assert counts["classed_as_noise"] == np.count_nonzero(again.classification != classes) == counts["outliers"] - 1
+    assert counts["classed_as_noise"] >= 2

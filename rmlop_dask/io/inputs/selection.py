@@ -11,8 +11,7 @@ from rmlop_dask.io.common import names
 from rmlop_dask.io.common.columns import as_list, choose_coordinates, listed, look_up
 from rmlop_dask.io.common.reader import MATRIX, Columns, Reader, spread
 from rmlop_dask.io.common.table import Kind, Schema, Table
-
-_NOISE_CLASSES = [7, 18]  # low and high noise, in LAS
+from rmlop_dask.io.scans.las.classes import NOISE
 
 
 class Choices(NamedTuple):
@@ -56,7 +55,7 @@ class Selection:
         if not self.heeds_flags:
             return wanted
         if wanted is None:
-            wanted = ~np.isin(columns["classification"], _NOISE_CLASSES)
+            wanted = ~np.isin(columns["classification"], NOISE)
         return wanted & (columns["withheld"] == 0)
 
 

@@ -1,7 +1,8 @@
 """An output path: checked before any work, written under another name, and put in place when it is whole."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
+from rmlop_dask.io.scans.las import classes
 from rmlop_dask.io.scratch.work import Work
 
 from .added import added_columns, make_room
@@ -70,8 +72,8 @@ class Output:
         if self.work.publishing:
             publish(self.work.run / "result", self.place, self.work.run / "replaced")
 
-    def save(self, arrays: Mapping[str, Any], summary: Mapping[str, Any], model: Mapping[str, Any]) -> None:
-        """Write finished arrays, a block at a time."""
+    def save(self, arrays: Mapping[str, Any], summary: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, int]:
+        """Write finished arrays, a block at a time. Return the counts of the classes and flags that LAS was given."""
         rows = len(arrays["points"])
         size = min(max(BLOCK_VALUES // len(self.schema.columns), 1), rows)
 
@@ -80,14 +82,11 @@ class Output:
                 yield {name: _plain(values[start : start + size]) for name, values in arrays.items()}
 
         if not self.is_zarr:
-            from .writers import write_file
-
             self.check()
             added = added_columns(arrays)
             schema = make_room(self.schema, added)
             tables = (_table(block, schema, added) for block in blocks())
-            write_file(self.path, schema, rows, tables, storage_options=self.place.options, work=self.work)
-            return
+            return write_counting(self.place, schema, rows, tables, self.work)
         self.work.claim()
         if self.work.progress() and not self.force:
             raise InputError(f"{self.work.folder} holds an unfinished run: discard it with force=True (--force)")
@@ -104,6 +103,23 @@ class Output:
                 self.work.clear()
             raise
         self.work.clear()
+        return {}
+
+
+def write_counting(
+    file: Folder, schema: Schema, rows: int, tables: Iterable[Table], work: Work | None = None
+) -> dict[str, int]:
+    """Write a file, and return the counts of the classes and flags that it gave, if it is LAS."""
+    from .writers import write_file
+
+    marks = Counter[str]()
+
+    def counted(table: Table) -> Table:
+        marks.update(classes.count_marks(table, schema) if file.suffix in classes.SUFFIXES else {})
+        return table
+
+    write_file(file.path, schema, rows, map(counted, tables), storage_options=file.options, work=work)
+    return dict(marks)
 
 
 def _table(block: Mapping[str, np.ndarray], schema: Schema, added: Sequence[str]) -> Table:

@@ -10,6 +10,12 @@ from rmlop_dask.io.common.folders import Folder
 
 from .store import METADATA, stored_summary
 
+STAND_INS = {
+    **dict.fromkeys([".pcd", ".obj", ".off", ".stl", ".e57", ".ptx"], ".ply"),
+    **dict.fromkeys([".tsv", ".txt", ".xyz", ".pts", ".asc", ".pwn"], ".csv"),
+}
+"""What an output that is named after its input gets, in place of an extension that is only read."""
+
 
 def check_apart(place: Folder, role: str, inputs: Sequence[str]) -> None:
     """Refuse a place that is, holds or lies inside an input, under whatever name."""
@@ -32,6 +38,14 @@ def is_inside(inner: Folder, outer: Folder) -> bool:
 def address(place: Folder) -> str:
     """A URL without what may differ between two spellings of it, and with a closing slash."""
     return str(place).partition("://")[2].strip("/") + "/"
+
+
+def identity(path: str) -> object:
+    """The same for every name of a file."""
+    if not os.path.exists(path):
+        return place.path if (place := Folder.at(path)).local else address(place)
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
 
 
 def check_output(

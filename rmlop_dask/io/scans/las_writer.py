@@ -14,7 +14,7 @@ from rmlop_dask.io.common.files import require
 from rmlop_dask.io.common.reader import Columns
 from rmlop_dask.io.common.table import Schema, Table
 
-from .las import laz
+from .las import classes, laz
 from .las.fields import fields_of
 from .las.header import restore_header
 
@@ -22,7 +22,6 @@ logger = logging.getLogger(__name__)
 
 _SYNONYMS = {"r": "red", "g": "green", "b": "blue", "class": "classification"}
 _NAME_BYTES = 32
-_NOISE_CLASS = 7
 _STEPS_WANTED = 1e7  # across a cloud that had no scale: more keep more digits, and compress less well
 _STEPS_HELD = 4e9  # by 32 bits, with a margin
 _COARSEST_DIGIT = -3  # a millimetre, unless the cloud is too wide for it
@@ -43,8 +42,7 @@ def write_las(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Tabl
     tables = iter(tables)
     first = next(tables)
     tables = itertools.chain([first], tables)
-    added = {name: values.dtype.kind for name, values in first.attributes.items() if name not in schema.kinds}
-    flags = [name for name, kind in (("hole", "i"), ("outlier", "b")) if added.get(name) == kind]
+    flags = classes.flag_columns(first, schema)
     if "las" in schema.metadata and schema.columns == ("x", "y", "z"):
         header, evlrs = restore_header(schema.metadata["las"])
         _follow_renames(header, schema)
@@ -200,7 +198,8 @@ def _record(plan: _Plan, targets: dict[str, str], block: Columns) -> Any:
     if "hole" in plan.flags:
         record["synthetic"] = np.asarray(record["synthetic"]) | (block["hole"] >= 0)
     if "outlier" in plan.flags:
-        record["classification"] = np.where(block["outlier"], np.uint8(_NOISE_CLASS), record["classification"])
+        own = np.asarray(record["classification"])
+        record["classification"] = np.where(block["outlier"] & ~np.isin(own, classes.NOISE), classes.LOW_NOISE, own)
     if unplaced.any():
         record["withheld"] = np.asarray(record["withheld"]) | unplaced
     return record

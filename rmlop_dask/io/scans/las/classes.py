@@ -1,0 +1,32 @@
+"""What LAS classes and flags mean to a run, and which of them it sets."""
+
+from collections import Counter
+
+import numpy as np
+
+from rmlop_dask.io.common import names
+from rmlop_dask.io.common.table import Schema, Table
+
+LOW_NOISE, HIGH_NOISE = 7, 18
+NOISE = [LOW_NOISE, HIGH_NOISE]
+SUFFIXES = (".las", ".laz")
+
+
+def flag_columns(table: Table, schema: Schema) -> list[str]:
+    """Which of `hole` and `outlier` are the result's own. They set the synthetic flag, and a class of noise."""
+    added = {name: values.dtype.kind for name, values in table.attributes.items() if name not in schema.kinds}
+    return [name for name, kind in (("hole", "i"), ("outlier", "b")) if added.get(name) == kind]
+
+
+def count_marks(table: Table, schema: Schema) -> Counter[str]:
+    """How many rows get a class or a flag by being written as LAS, under the names of the summary's counts."""
+    flags, columns, counts = flag_columns(table, schema), table.attributes, Counter[str]()
+    if "hole" in flags:
+        counts["flagged_synthetic"] = int(np.count_nonzero(columns["hole"] >= 0))
+    if "outlier" in flags:
+        strays = np.flatnonzero(columns["outlier"])
+        classes = names.find(columns, ["classification"]) or names.find(columns, ["class"])
+        counts["classed_as_noise"] = (
+            int(np.isin(columns[classes[0]][strays], NOISE, invert=True).sum()) if classes else len(strays)
+        )
+    return counts
