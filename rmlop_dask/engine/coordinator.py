@@ -18,13 +18,14 @@ from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.steps.renewal import OutputLengths, repulsion_reach
 from rmlop_dask.method.surface.changes import describe_changes
-from rmlop_dask.method.surface.scales import Scales
+from rmlop_dask.method.surface.scales import Given, Scales
 from rmlop_dask.params import FillShape, Hole, Settings
 
 from .planning import Workers, make_plan
 from .stages.costs import Outline, cache_bytes, held_bytes
 from .stages.finishing import Destination, finish
-from .stages.fitting import Fitting, SurfaceStats, find_scales, fit_surfaces
+from .stages.fitting import Fitting, SurfaceStats, fit_surfaces
+from .stages.scaling import find_scales
 from .stages.shuffle import Chunk, shuffle
 from .stages.starting import Auto, Request, Start, start
 from .stages.stepping import Descent, Step, descend, write_start_points
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 # A marked hole is refused as far from the data beyond so many times its radius and a patch's. More lets typos pass.
 _FARTHEST_MARK = 2
 _REMAINDER_SLACK = 1.5  # a mark may lie so many times as far off the sketch's span as a typical row does, at no cost
+_SOME_MANIFOLD = 0.02  # a cloud with a smaller share of its rows on a manifold has none: chance finds so much
 _APPROXIMATE_DIMENSION, _APPROXIMATE_CHUNK = 14, 50_000  # from here on NN-descent repays its start
 
 
@@ -73,14 +75,15 @@ def run(
     source, holes, settings = job
     with one_blas_thread():
         learned = learn(runner, scratch, source, holes or [], settings)
-        sketch, scales, n_points = learned.design.sketch, learned.scales, learned.n_points
+        sketch, scales = learned.design.sketch, learned.scales
         begun = _start(runner, scratch, job, learned)
+        n_points = begun.count if settings.spacing else learned.n_points
         points = write_start_points(runner, scratch, begun, n_points)
 
-        sampled = begun.disks.counts.sum() + sum(sum(fill.counts.values()) for fill in begun.fills)
-        spacing = begun.disks.spacing * float(sampled / n_points) ** (1 / scales.dimension)
+        thinned = (begun.moving / max(int(points.counts.sum()), 1)) or 1
+        spacing = _in_sketch(settings.spacing, sketch) or begun.disks.spacing * thinned ** (1 / scales.dimension)
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
-        lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach, scales.border_noise)
+        lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach)
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
         points, status = descend(runner, scratch, points, Descent(lengths, learned.search, stepping, callback))
         filled = finish(runner, scratch, points, begun.fills, lengths, Destination(sketch, source.schema, columns))
@@ -98,7 +101,7 @@ def run(
         "history": [step._asdict() for step in points.history],
     }
     summary["counts"] |= {"output": n_points, "filled": sum(filled.values())}
-    return summary, sketch_model(sketch) | {"chunk_counts": points.counts, "chunk_boxes": points.boxes}
+    return summary, sketch_model(sketch) | {"chunk_counts": points.totals, "chunk_boxes": points.boxes}
 
 
 def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -> tuple[list[Hole], list[Hole]]:
@@ -135,7 +138,9 @@ def learn(
     centers = sketch.project(given)
     balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
     chunks = shuffle(runner, scratch, surveyed, settings.seed, centers)
-    scales = find_scales(runner, scratch, chunks, sketch, settings)
+    noise, radius = _in_sketch(settings.noise, sketch), _in_sketch(settings.attraction_radius, sketch)
+    given_scales = Given(settings.dimension, noise, radius, settings.keep_outliers)
+    scales = find_scales(runner, scratch, chunks, sketch.size, given_scales)
     beyond = np.maximum(sketch.remainder(given) - _REMAINDER_SLACK * design.remainder, 0)
     for ball, gap in zip(balls, np.hypot(np.min([chunk.gaps for chunk in chunks], axis=0), beyond), strict=True):
         if gap > _FARTHEST_MARK * (ball.radius + scales.radius):
@@ -144,11 +149,14 @@ def learn(
                 f"and the nearest point is {gap * sketch.unit:.4g} from its center"
             )
     n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
+    if spacing := _in_sketch(settings.spacing, sketch):  # a first guess, for the width of the halos
+        n_points = max(round(n_points / scales.stride * min(scales.row_spacing / spacing, 1) ** scales.dimension), 1)
     search = choose_search(settings.neighbors, scales.dimension, n_points / len(chunks))
     hold(scales.dimension, False)
     surfaces = fit_surfaces(runner, scratch, chunks, design, Fitting(scales, n_points, search, per_row))
     hold(scales.dimension, True)
     changes = describe_changes([surface.changes for surface in surfaces], sketch.unit)
+    scales = scales._replace(manifold=changes["no_manifold"] + changes["outliers"] < 1 - _SOME_MANIFOLD)
     return Learned(surveyed, holes, balls, chunks, scales, n_points, search, surfaces, changes)
 
 
@@ -185,7 +193,12 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
 def _start(runner: Runner, scratch: Scratch, job: Job, learned: Learned) -> Start:
     settings = job.settings
     auto = Auto(_in_sketch(settings.max_hole_radius, learned.design.sketch), settings.fill == "flat")
-    request = Request(learned.n_points, auto if job.holes is None else learned.balls, settings.seed)
+    request = Request(
+        learned.n_points,
+        _in_sketch(settings.spacing, learned.design.sketch),
+        auto if job.holes is None else learned.balls,
+        settings.seed,
+    )
     return start(runner, scratch, learned.surfaces, learned.scales, request)
 
 

@@ -109,14 +109,15 @@ def test_only_the_marked_hole_of_a_plate_closes():
     assert reach(denoise(points, 4000).points, [marked, other]).min() > 0.2 - 0.5 * spacing
 
 
-@pytest.mark.parametrize("size", [0.01, 0.04, 0.1])
-def test_outliers_and_clumps_are_ignored(size):
+@pytest.mark.parametrize("size", [0.01, 0.04])
+def test_litter_goes_and_clumps_stay(size):
     rng = np.random.default_rng(1)
-    clumps = np.repeat(1.6 * unit(rng.normal(size=(6, 3))), 150, axis=0) + rng.normal(0, size, (900, 3))
-    output = repair(
-        np.concatenate([sphere(15_000, 0.008), rng.uniform(-2, 2, (1500, 3)), clumps]), n_points=4000
-    ).points
-    assert np.abs(length(output) - 1).max() < 0.01
+    centers = 1.6 * unit(rng.normal(size=(6, 3)))
+    clumps = np.repeat(centers, 150, axis=0) + rng.normal(0, size, (900, 3))
+    points = np.concatenate([sphere(15_000, 0.008), rng.uniform(-2, 2, (1500, 3)), clumps])
+    output = repair(points, n_points=4000).points
+    assert reach(output, centers).max() < np.sqrt(4 * np.pi / 4000)
+    assert np.abs(length(output[reach(centers, output) > 0.1 + 5 * size]) - 1).max() < 0.01
 
 
 def test_a_thin_wire_and_a_small_part_are_kept():

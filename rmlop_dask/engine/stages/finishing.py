@@ -19,10 +19,10 @@ from rmlop_dask.method.placing.attributes import blend
 from rmlop_dask.method.placing.lift import lift, nearness_weights
 from rmlop_dask.method.steps.renewal import OutputLengths, border_variance, settle
 
-from .fitting import CARRIED, SURFACE, load_surface
+from .fitting import CARRIED, SCATTER, SURFACE, load_surface
 from .halos import Homes, collect
 from .holes import FILL, HolePoints, chunks_round, surroundings
-from .stepping import FIELD, STEP, Neighborhood, Points, load_seeds
+from .stepping import AT_REST, FIELD, STEP, Neighborhood, Points, load_seeds
 from .survey import Attributes
 
 _BLOCK_VALUES = 1 << 19  # coordinates in a block of the output: larger blocks mean fewer files, and coarser reads
@@ -39,6 +39,7 @@ class Lifted(NamedTuple):
     hole: np.ndarray
     tau: np.ndarray
     variance: np.ndarray
+    dimension: np.ndarray
     attributes: Attributes
 
 
@@ -88,10 +89,10 @@ def finish(
     """Write the output, chunk after chunk, and return how many points fill each hole."""
     sketch, schema, columns = destination
     kinds = {f"attribute_{i}": kind for i, kind in enumerate(schema.kinds.values())}
-    held = [near for near in points.neighborhoods if points.counts[near.chunk]]
-    task = partial(_lift, scratch, lengths, kinds, points.history[-1].number, points.renewal)
-    like = join(runner.map("lift", task, [(near,) for near in held]))
-    for kind in (SURFACE, CARRIED, FIELD, STEP, FILL):
+    held = [near for near in points.neighborhoods if points.totals[near.chunk]]
+    task = partial(_lift, scratch, _Lifting(lengths, kinds, points.history[-1].number, points.renewal))
+    like = join(runner.map("lift", task, [(near, bool(points.counts[near.chunk])) for near in held]))
+    for kind in (SURFACE, CARRIED, SCATTER, AT_REST, FIELD, STEP, FILL):
         kind.drop(scratch)
 
     fills = [fill for fill in fills if fill.counts]
@@ -103,7 +104,7 @@ def finish(
         for chunk in chunks:
             hole_records[chunk].append(number)
 
-    edges = np.cumsum([0, *points.counts]).tolist()
+    edges = np.cumsum([0, *points.totals]).tolist()
     block = block_rows(schema, edges[-1])
     columns.create(_output(like, sketch, schema.dtype), edges[-1], block)
     blocks: list[list[Slice]] = [[] for _ in range(0, edges[-1], block)]
@@ -117,16 +118,40 @@ def finish(
     return {hole: count for _, counts in solved for hole, count in counts.items()}
 
 
-def _lift(
-    scratch: Scratch, lengths: OutputLengths, kinds: Mapping[str, Kind], step: int, renewal: int, near: Neighborhood
-) -> Lifted:
+class _Lifting(NamedTuple):
+    lengths: OutputLengths
+    kinds: Mapping[str, Kind]
+    step: int
+    renewal: int
+
+
+def _lift(scratch: Scratch, how: _Lifting, near: Neighborhood, moving: bool) -> Lifted:
     """Write `LIFTED`, and return it without its rows."""
+    lifted = _resting(scratch, near.chunk)
+    if moving:
+        lifted = join([_moved(scratch, how, near), *[lifted] * bool(len(lifted.points))])
+    LIFTED.put(scratch, lifted, near.chunk)
+    return map_arrays(lambda values: values[:0].copy(), lifted)
+
+
+def _resting(scratch: Scratch, chunk: int) -> Lifted:
+    """The chunk's points on no manifold, each with the rest of its own row."""
+    (points, source), scatter = AT_REST.get(scratch, chunk), SCATTER.get(scratch, chunk)
+    rows, none = np.hstack([points, scatter.carried.rest.take(source, axis=1).T]), np.zeros(len(points), np.float32)
+    attributes = {name: values.take(source, axis=0) for name, values in scatter.carried.attributes.items()}
+    hole, variance = np.full(len(points), -1, np.int32), scatter.variance[source]
+    return Lifted(points, rows, none + 1, hole, none, variance, none.astype(np.int8), attributes)
+
+
+def _moved(scratch: Scratch, how: _Lifting, near: Neighborhood) -> Lifted:
+    """The chunk's points on the manifold, as the steps left them."""
+    lengths, kinds, step, renewal = how
     carried = CARRIED.get(scratch, near.chunk)
     surface = load_surface(scratch, near.chunk, carried.rest)
     points, (field, exposed, _) = STEP.get(scratch, step, near.chunk).points, FIELD.get(scratch, renewal, near.chunk)
     seeds, dimension = load_seeds(scratch, near, points.shape[1]), surface.frames.shape[1]
     points, support, by_fill = settle(points, exposed, surface, seeds, lengths)
-    rows, variance = lift(surface, points, field.frames, support > 0)
+    rows, variance, own = lift(surface, points, field.frames, support > 0)
     variance += border_variance(points, field.border_distance, by_fill, surface, lengths) * (support == 1)
     loose = np.flatnonzero(support < 1)
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
@@ -137,9 +162,9 @@ def _lift(
     if kinds:
         index, weights = nearness_weights(points_at(surface.tree, np.arange(surface.tree.size)), points, dimension + 2)
         attributes = {name: blend(carried.attributes[name], kind, index, weights) for name, kind in kinds.items()}
-    lifted = Lifted(points, rows, support, hole, tau, variance, attributes)
-    LIFTED.put(scratch, lifted, near.chunk)
-    return map_arrays(lambda values: values[:0].copy(), lifted)
+    return Lifted(
+        points, rows, support, hole, tau, variance, np.where(support < 1, np.int8(dimension), own), attributes
+    )
 
 
 class _Solving(NamedTuple):
@@ -154,6 +179,8 @@ def _solve_hole(
     """Write the final rows of some holes' points. Return the chunks that they are in, and each hole's count."""
     spacing, dimension, kinds = how
     near, homes = collect(partial(LIFTED.get, scratch), chunks, surroundings(balls, spacing))
+    highest = np.flatnonzero(near.dimension == dimension)
+    near, homes = take(near, highest), take(homes, highest)
     ours = np.flatnonzero(np.isin(near.hole, [ball.number for ball in balls]))
     backed = np.flatnonzero(near.support == 1)
     if not len(ours) or not len(backed):
@@ -205,5 +232,6 @@ def _output(lifted: Lifted, sketch: Sketch, dtype: str) -> dict[str, np.ndarray]
         "hole": np.where(lifted.support < _BACKED, lifted.hole, np.int32(-1)),
         "tau": lifted.tau,
         "uncertainty": (np.sqrt(lifted.variance + sketch.variance) * sketch.unit).astype(np.float32),
+        "dimension": lifted.dimension,
         **lifted.attributes,
     }

@@ -1,4 +1,4 @@
-"""The stages that learn the manifold from P: its scales, then each chunk's surface."""
+"""The stage that learns the manifold from P: each chunk's surface, and the rows that are on none."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,37 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
-from rmlop_dask.errors import InputError
-from rmlop_dask.io.scratch.records import RecordKind
+from rmlop_dask.io.scratch.records import RecordKind, map_arrays
 from rmlop_dask.io.scratch.scratch import Scratch
-from rmlop_dask.method.geometry.neighbors import Search, neighbors
-from rmlop_dask.method.geometry.partition import cell_count, halo_size
-from rmlop_dask.method.geometry.sketch import Sketch
-from rmlop_dask.method.geometry.tree import assemble
-from rmlop_dask.method.placing.sampling import evenly
+from rmlop_dask.method.geometry.neighbors import Search
+from rmlop_dask.method.geometry.partition import halo_size
+from rmlop_dask.method.geometry.tree import Tree, assemble
+from rmlop_dask.method.placing.lift import settle_rows
+from rmlop_dask.method.surface.borders import trim_borders
 from rmlop_dask.method.surface.changes import Changes, count_changes
-from rmlop_dask.method.surface.scales import (
-    PROBE_NEIGHBORS,
-    PROBES,
-    Scales,
-    estimate_scales,
-    fewest_neighbors,
-    is_drowned,
-    tails_off,
-)
-from rmlop_dask.method.surface.surface import Surface
-from rmlop_dask.method.surface.surface_fit import denoise_rows
-from rmlop_dask.params import Settings
+from rmlop_dask.method.surface.scales import Scales
+from rmlop_dask.method.surface.surface import Surface, only
+from rmlop_dask.method.surface.surface_fit import FittedSurface, denoise_rows
 
-from .halos import candidates, rows_round, rows_with_halo
+from .halos import candidates, rows_with_halo
 from .shuffle import CELLS, ROWS, Chunk
 from .survey import Attributes, Design
-
-_PROBED_CHUNKS = 16  # more chunks make the scales more typical of the cloud, and each is a task
-_STRIDES = (4, 16, 64)  # tried in turn: a larger one sees through more noise, and uses fewer rows
-_FEWEST_PROBED = 32  # a tiny cloud's neighbourhoods hold half its rows, but no fewer than so many
-_SELF_SUFFICIENT = 4  # a chunk of so many neighbourhoods is probed alone: fewer saves reading, and cuts more of them
-_TAIL_STRIDE = 4  # one probe in so many is enough to tell noise from a solid plate
 
 
 class StoredSurface(NamedTuple):
@@ -50,6 +34,8 @@ class StoredSurface(NamedTuple):
     frames: np.ndarray
     spacing: np.ndarray
     variance: np.ndarray
+    dimension: np.ndarray
+    noise: np.ndarray
     own: np.ndarray  # whether a point is the chunk's, and not its halo's
 
 
@@ -67,21 +53,29 @@ class FittedRows(NamedTuple):
     moved: np.ndarray
     outlier: np.ndarray
     dimension: np.ndarray  # int8; 0 for no manifold
-    variance: np.ndarray  # the expected squared distance from the true manifold, in the sketch; NaN if unknown
+    variance: np.ndarray  # the expected squared distance from the true manifold, in the sketch
 
 
-class _Probes(NamedTuple):
-    around: np.ndarray  # (probes, neighbours, sketch): offsets, nearest first
+class Scatter(NamedTuple):
+    """A chunk's rows on no manifold, with its halo's: the arrays of their tree, and what an output point needs."""
+
+    axes: np.ndarray
+    nodes: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    variance: np.ndarray
+    own: np.ndarray
+    carried: Carried
 
 
 SURFACE = RecordKind("surface", StoredSurface)
 CARRIED = RecordKind("carried", Carried)
 FITTED = RecordKind("fitted", FittedRows)
-_PROBES = RecordKind("probes", _Probes)
+SCATTER = RecordKind("scatter", Scatter)
 
 
 class Fitting(NamedTuple):
-    """How surfaces are fitted. A run `per_row` writes `FITTED`, and any other `SURFACE` and `CARRIED`."""
+    """How surfaces are fitted. A run `per_row` writes `FITTED`, and any other the rest."""
 
     scales: Scales
     n_points: int
@@ -89,61 +83,28 @@ class Fitting(NamedTuple):
     per_row: bool
 
 
-class _Probing(NamedTuple):
-    sketch: int
-    neighbors: int  # of each probe
-    probes: int  # in each chunk
-    stride: int
-
-
 class _Fit(NamedTuple):
     fitting: Fitting
     sketch: int
     kept: int  # the encoded columns that reach the output,
     dropped: float  # and how far a row typically moves by losing the others
-    total: int  # the rows of the whole cloud, at its stride
     cells: int  # of a halo, round each own cell
 
 
 class SurfaceStats(NamedTuple):
     """What the coordinator knows of a chunk's surface."""
 
-    rows: int  # its own rows that are not outliers
+    counts: np.ndarray  # of its own rows that are not outliers, by dimension
     outliers: int
     halo: int
-    volume: float
+    placed: int  # its own rows that points may be placed on: without those that noise threw over a border
+    volumes: np.ndarray  # by dimension; for 0, the sum of the logs of the spacings
     changes: Changes
 
-
-def find_scales(
-    runner: Runner, scratch: Scratch, chunks: Sequence[Chunk], sketch: Sketch, settings: Settings
-) -> Scales:
-    """Estimate the scales from the neighbourhoods of a few rows, spread over a few chunks.
-
-    Noise of many spacings hides the manifold from any patch of bounded size. Then only one row in a few is used.
-    """
-    boxes, total = np.array([chunk.box for chunk in chunks]), sum(chunk.rows for chunk in chunks)
-    count = min(PROBE_NEIGHBORS, max(total // 2, min(total, _FEWEST_PROBED)))
-    probed = evenly(len(chunks), min(len(chunks), _PROBED_CHUNKS)).tolist()
-    items = [(chunk, candidates(boxes, chunk)) for chunk in probed]
-    lengths = [value and value / sketch.unit for value in (settings.noise, settings.attraction_radius)]
-
-    def estimate(stride: int) -> Scales:
-        runner.map(
-            "scales", partial(_probe, scratch, _Probing(sketch.size, count, PROBES // len(probed), stride)), items
-        )
-        return runner.call("scales", _estimate, scratch, probed, stride, settings.dimension, *lengths)
-
-    scales = estimate(1)
-    for stride in _STRIDES:
-        if is_drowned(scales, sketch.size) and total >= 2 * PROBE_NEIGHBORS * stride:
-            coarse = estimate(stride)
-            if coarse.manifold and coarse.dimension <= min(scales.dimension, sketch.size - 1):
-                scales = coarse
-    _PROBES.drop(scratch)
-    if total < (needed := fewest_neighbors(scales.dimension)):
-        raise InputError(f"too few points: {needed} are needed in {scales.dimension} dimensions, and there are {total}")
-    return scales
+    @property
+    def rows(self) -> int:
+        """Its own rows that are not outliers."""
+        return int(self.counts.sum())
 
 
 def fit_surfaces(
@@ -155,12 +116,10 @@ def fit_surfaces(
     total //= scales.stride
     cells = halo_size(scales.dimension, total / fitting.n_points) * scales.stride
     kept = (sketch.width or len(sketch.center)) - sketch.spare
-    task = partial(_fit, scratch, _Fit(fitting, sketch.size, kept, design.dropped, total, cells))
+    task = partial(_fit, scratch, _Fit(fitting, sketch.size, kept, design.dropped, cells))
     surfaces = runner.map("surface", task, [(chunk, candidates(boxes, chunk)) for chunk in range(len(chunks))])
     ROWS.drop(scratch)
     CELLS.drop(scratch)
-    if not sum(surface.rows for surface in surfaces):
-        raise InputError("the points show no shape: every row is an outlier, or all lie within the noise of one place")
     return surfaces
 
 
@@ -168,33 +127,13 @@ def load_surface(scratch: Scratch, chunk: int, rest: np.ndarray | None = None) -
     """A chunk's surface in the sketch or, given the `rest` that it carries, whole."""
     stored = SURFACE.get(scratch, chunk)
     tree = assemble(stored.axes, stored.nodes, stored.low, stored.high, rest)
-    return Surface(tree, stored.frames, stored.spacing, stored.variance)
+    return Surface(tree, stored.frames, stored.spacing, stored.variance, stored.dimension, stored.noise)
 
 
-def _probe(scratch: Scratch, how: _Probing, chunk: int, others: list[tuple[int, float]]) -> None:
-    sketch, count, probes, stride = how
-    own = ROWS.get(scratch, chunk).rows[:, :sketch]
-    centers = own[evenly(len(own), min(probes, len(own)))]
-    chunks = [chunk, *(other for other, _ in others if len(own) < _SELF_SUFFICIENT * count * stride)]
-    near = rows_round(scratch, centers, chunks, cell_count(2 * count * stride))
-    rows = np.concatenate([ROWS.get(scratch, c).rows[some[::stride], :sketch] for c, some in near.items()])
-    index, distances = neighbors(rows, centers, min(count, len(rows)))
-    index = np.take_along_axis(index, np.argsort(distances, axis=1), 1)
-    _PROBES.put(scratch, _Probes(rows.take(index, axis=0) - centers[:, None]), stride, chunk)
-
-
-def _estimate(
-    scratch: Scratch, probed: list[int], stride: int, dimension: int | None, *lengths: float | None
-) -> Scales:
-    """The scales at a stride. A sheet that only thinned rows show must be blurred by noise, and not a solid plate."""
-    parts = [_PROBES.get(scratch, stride, chunk).around for chunk in probed]
-    count = sorted(part.shape[1] for part in parts)[len(parts) // 2]
-    around = np.concatenate([part[:, :count] for part in parts if part.shape[1] >= count])
-    del parts
-    scales = estimate_scales(around, dimension, *lengths)
-    return scales._replace(
-        stride=stride, manifold=scales.manifold and (stride == 1 or tails_off(around[::_TAIL_STRIDE]))
-    )
+def load_scatter(scratch: Scratch, chunk: int) -> Tree:
+    """A chunk's rows on no manifold, in the sketch."""
+    stored = SCATTER.get(scratch, chunk)
+    return assemble(stored.axes, stored.nodes, stored.low, stored.high, None)
 
 
 def _fit(scratch: Scratch, how: _Fit, chunk: int, others: list[tuple[int, float]]) -> SurfaceStats:
@@ -202,34 +141,61 @@ def _fit(scratch: Scratch, how: _Fit, chunk: int, others: list[tuple[int, float]
     record, own = rows_with_halo(scratch, chunk, others, how.cells, how.fitting.search, scales.stride)
     halo, attributes, rows = len(record.rows) - own, record.attributes, [record.rows]
     del record
-    surface, source = denoise_rows(rows.pop(), how.sketch, scales, how.total)  # popped, so that it is freed early
-    is_own, tree = source < own, surface.tree
-    before = ROWS.get(scratch, chunk).rows
-    fitted = _fitted_rows(before, surface, source, own, scales)
-    shifts = fitted.rows[:, : how.kept] - before[:, : how.kept]
-    distance = np.sqrt(np.einsum("ij,ij->i", shifts, shifts) + how.dropped**2) * fitted.moved
+    fitted = denoise_rows(rows.pop(), how.sketch, scales)  # popped, so that it is freed early
+    changes = _account(scratch, how, chunk, fitted, own)
+    surface, source, lost = fitted
+    del fitted
+    outliers = int(np.count_nonzero(source[lost] < own))
+    kept = np.ones(len(source), bool)
+    kept[lost] = False
+    counts = np.bincount(surface.dimension[kept & (source < own)], minlength=scales.dimension + 1)
+    volumes = np.zeros(len(counts))
     if how.fitting.per_row:
-        FITTED.put(scratch, fitted, chunk)
-    else:
-        stored = StoredSurface(tree.axes, tree.nodes, tree.low, tree.high, *surface[1:], is_own)
-        SURFACE.put(scratch, stored, chunk)
-        CARRIED.put(scratch, Carried(tree.rest, {n: a.take(source, axis=0) for n, a in attributes.items()}), chunk)
-    volume = float(np.sum(surface.spacing[is_own].astype(float) ** scales.dimension))
-    changes = count_changes(fitted.dimension, fitted.outlier, distance)
-    return SurfaceStats(int(is_own.sum()), own - int(is_own.sum()), halo, volume, changes)
+        return SurfaceStats(counts, outliers, halo, 0, volumes, changes)
+
+    def carried(tree: Tree, rows: np.ndarray) -> Carried:
+        return Carried(tree.rest, {name: values.take(rows, axis=0) for name, values in attributes.items()})
+
+    places = np.flatnonzero(kept & (surface.dimension == 0))
+    scatter, rows_of = only(surface, places), source[places]
+    tree, is_own = scatter.tree, rows_of < own
+    stored = Scatter(tree.axes, tree.nodes, tree.low, tree.high, scatter.variance, is_own, carried(tree, rows_of))
+    SCATTER.put(scratch, stored, chunk)
+    volumes[0] = np.log(scatter.spacing[is_own], dtype=float).sum()
+
+    places = np.flatnonzero(kept & (surface.dimension > 0))
+    surface, source = trim_borders(only(surface, places), source[places])
+    tree, is_own = surface.tree, source < own
+    SURFACE.put(scratch, StoredSurface(tree.axes, tree.nodes, tree.low, tree.high, *surface[1:], is_own), chunk)
+    CARRIED.put(scratch, carried(tree, source), chunk)
+    for dimension in np.flatnonzero(counts[1:]) + 1:
+        volumes[dimension] = np.sum(
+            surface.spacing[is_own & (surface.dimension == dimension)].astype(float) ** dimension
+        )
+    return SurfaceStats(counts, outliers, halo, int(counts[0] + is_own.sum()), volumes, changes)
 
 
-def _fitted_rows(before: np.ndarray, surface: Surface, source: np.ndarray, own: int, scales: Scales) -> FittedRows:
-    """A row on the surface has moved, one that was fitted and is not there is an outlier, and a skipped one stays."""
+def _account(scratch: Scratch, how: _Fit, chunk: int, fitted: FittedSurface, own: int) -> Changes:
+    """Count what became of the chunk's own rows and, for a run `per_row`, keep that."""
+    before, stride = ROWS.get(scratch, chunk).rows, how.fitting.scales.stride
+    (surface, source, lost), count = fitted, len(before)
     places = np.flatnonzero(source < own)
-    rows, count, sketch = source[places].astype(np.intp) * scales.stride, len(before), len(surface.tree.axes)
-    fitted = FittedRows(
-        before.copy(), np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.int8), np.full(count, np.nan)
+    rows, sketch = source[places].astype(np.intp) * stride, how.sketch
+    after = FittedRows(
+        before.copy(), np.zeros(count, bool), np.zeros(count, bool), np.zeros(count, np.int8), np.zeros(count)
     )
-    fitted.outlier[:: scales.stride], fitted.outlier[rows] = True, False
-    if scales.manifold:
-        fitted.rows[rows, :sketch] = surface.tree.axes.take(places, axis=1).T
-        fitted.rows[rows, sketch:] = surface.tree.rest.take(places, axis=1).T
-        fitted.moved[rows], fitted.variance[rows] = True, surface.variance[places]
-        fitted.dimension[~fitted.outlier] = scales.dimension
-    return fitted
+    after.rows[rows, :sketch] = surface.tree.axes.take(places, axis=1).T
+    after.rows[rows, sketch:] = surface.tree.rest.take(places, axis=1).T
+    after.dimension[rows], after.variance[rows] = surface.dimension[places], surface.variance[places]
+    after.outlier[source[lost][source[lost] < own].astype(np.intp) * stride] = True
+    skipped = np.flatnonzero(np.arange(count) % stride if stride > 1 else ())
+    if len(skipped) and how.fitting.per_row:
+        after.rows[skipped], after.dimension[skipped], after.variance[skipped] = settle_rows(surface, before[skipped])
+    after.dimension[after.outlier], after.moved[:] = 0, (after.dimension > 0) & ~after.outlier
+    if how.fitting.per_row:
+        FITTED.put(scratch, after, chunk)
+    elif stride > 1:
+        after, before = map_arrays(lambda values: values[::stride], after), before[::stride]
+    shifts = after.rows[:, : how.kept] - before[:, : how.kept]
+    distance = np.sqrt(np.einsum("ij,ij->i", shifts, shifts) + how.dropped**2) * after.moved
+    return count_changes(after.dimension, after.outlier, distance)

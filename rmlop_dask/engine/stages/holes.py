@@ -3,24 +3,26 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
-from rmlop_dask.io.scratch.records import RecordKind, join
+from rmlop_dask.io.scratch.records import RecordKind, join, take
 from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.method.geometry.graphs import components
 from rmlop_dask.method.geometry.neighbors import closest, neighbors
 from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.holes.detect import LARGEST_SHARE, Gap, find_gaps, is_real, is_small, survey_radii
 from rmlop_dask.method.holes.fill import MOST_FILL, fill_hole, ring_width
-from rmlop_dask.method.holes.rims import Rim, components, find_rim
+from rmlop_dask.method.holes.rims import Rim, find_rim
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.surface.scales import Scales
 
 from .fitting import CARRIED
 from .halos import adjacent, collect, within
-from .sampling import DISKS, DiskSample, nearby
+from .sampling import DISKS, THINNED, DiskSample, nearby
 
 _RIM_REACH = 3.5  # how far a chunk sees its neighbours' points, in disk radii: less takes seams for rims
 _JUDGED_REACH = 2.5  # in a gap's radii: wider steadies the density that judges it, and makes that less local
@@ -116,8 +118,9 @@ def _overlapping(balls: list[HoleBall], spacing: float) -> list[list[HoleBall]]:
 def _rim(scratch: Scratch, name: str, radius: float, chunk: int, others: list[int]) -> None:
     disks = partial(DISKS.get, scratch, name)
     own = disks(chunk)
-    points = np.concatenate([own.points, nearby(own.points, map(disks, others), _RIM_REACH * radius)])
-    _RIMS.put(scratch, find_rim(points, own.frames, np.arange(len(own.points)), radius), name, chunk)
+    scatter = (THINNED.get(scratch, name, other) for other in (chunk, *others))  # where it lies, nothing is missing
+    points = np.concatenate([own.points, nearby(own.points, chain(map(disks, others), scatter), _RIM_REACH * radius)])
+    _RIMS.put(scratch, find_rim(points, own.frames, own.highest, radius), name, chunk)
 
 
 def _gaps(scratch: Scratch, name: str, chunks: int, radius: float, dimension: int) -> list[Gap]:
@@ -153,6 +156,7 @@ def _fill_group(scratch: Scratch, how: _Filling, name: str, balls: list[HoleBall
     if not chunks:
         return unclosed
     known, homes = collect(partial(DISKS.get, scratch, how.disks), chunks, surroundings(balls, how.spacing))
+    known, homes = take(known, known.highest), take(homes, known.highest)
     if not len(known.points):
         return unclosed
     points, statuses = fill_hole(known.points, known.frames, balls, how.radius, how.seed)

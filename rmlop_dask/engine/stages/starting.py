@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
+from rmlop_dask.errors import InputError
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.holes.balls import HoleBall
 from rmlop_dask.method.holes.detect import Gap
@@ -14,7 +15,8 @@ from rmlop_dask.method.surface.scales import Scales, ball_volume
 
 from .fitting import SurfaceStats
 from .holes import FILL, Evidence, HolePoints, detect, fill_balls
-from .sampling import DISKS, DiskSample, Draw, sample_disks
+from .sampling import DISKS, THINNED, DiskSample, Draw, sample_disks
+from .survey import MAX_UPSAMPLING
 
 # A sample has a few points too many, which are dropped evenly. More save rounds, and leave the steps more to even out.
 _AIM, _MOST = 1.045, 1.11
@@ -26,6 +28,8 @@ _LARGEST_LEAP = 100  # the most that a round changes the count by
 _EMPTY_SHARE, _MOST_MISSING = 0.7, 0.1  # a first guess: how much of a marked ball is hole, and of the whole at most
 _LEAST_CHANGE = 0.2  # in the log of a cell's volume: between nearer radii, chance would decide the count's slope
 _LEAST_GROWTH = 0.5  # of the dimension: a flatter slope would send the next radius too far
+_FLATTEST = 0.2  # and so would a flatter one that is foreseen, where nearly all rows are on no manifold
+_SPACINGS = 1e-9, 1e3  # in sketch units: the range in which a spacing is sought
 
 
 class Auto(NamedTuple):
@@ -39,6 +43,7 @@ class Request(NamedTuple):
     """What the starting Q is to be."""
 
     n_points: int
+    spacing: float | None  # if given, in place of `n_points`
     holes: list[HoleBall] | Auto
     seed: int
 
@@ -53,54 +58,107 @@ class Start(NamedTuple):
     even: bool = True
 
     @property
+    def moving(self) -> int:
+        """The points that take steps."""
+        return int(self.disks.counts.sum()) + sum(sum(fill.counts.values()) for fill in self.fills)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """All points."""
+        return self.moving + int(self.disks.scatter.sum())
+
+    def moving_share(self, n_points: int) -> int:
+        """How many of `n_points` take steps. Those are thinned first, since the steps close the gaps."""
+        return max(
+            n_points - int(self.disks.scatter.sum()),
+            min(round(self.moving / _MOST), self.moving * n_points // self.count),
+        )
+
+    @property
     def statuses(self) -> dict[int, str]:
         """What became of each hole, by its number."""
         return {ball.number: s for fill in self.fills for ball, s in zip(fill.balls, fill.statuses, strict=True)}
 
 
+class _Extent(NamedTuple):
+    """The sums of `SurfaceStats.counts` and `volumes` over all chunks."""
+
+    counts: np.ndarray
+    volumes: np.ndarray
+
+    def count_at(self, spacing: float) -> float:
+        """About how many points a sample has. Rows on no manifold are thinned, and never added to."""
+        dimension, scatter = len(self.counts) - 1, int(self.counts[0])
+        placed = float(np.sum(self.volumes[1:] / spacing ** np.arange(1, dimension + 1)))
+        crowding = spacing / np.exp(self.volumes[0] / max(scatter, 1)) if scatter else 0
+        return placed * sample_yield(dimension, placed / self.counts.sum()) + scatter / (
+            1 + crowding ** (dimension + 1)
+        )
+
+    def spacing_for(self, count: float) -> float:
+        """The inverse of `count_at`, by bisection."""
+        low, high = _SPACINGS
+        while high > 1.0001 * low:
+            middle = (low * high) ** 0.5
+            low, high = (middle, high) if self.count_at(middle) > count else (low, middle)
+        return low
+
+
 def start(
     runner: Runner, scratch: Scratch, surfaces: Sequence[SurfaceStats], scales: Scales, request: Request
 ) -> Start:
-    """A disk sample and fills that together have `n_points` or slightly more."""
-    n_points, holes, seed = request
-    dimension, volume, rows = scales.dimension, sum(s.volume for s in surfaces), sum(s.rows for s in surfaces)
-    balls = [] if isinstance(holes, Auto) else holes
+    """A disk sample and fills: at the spacing that is asked for, or else with `n_points` or slightly more."""
+    n_points, spacing, holes, seed = request
+    dimension = scales.dimension
+    extent = _Extent(np.sum([s.counts for s in surfaces], axis=0), np.sum([s.volumes for s in surfaces], axis=0))
+    rows, balls = int(extent.counts.sum()), [] if isinstance(holes, Auto) else holes
     found: list[Gap] = []
     left: list[Gap] = []
     marked = sum(_EMPTY_SHARE * ball_volume(dimension) * ball.radius**dimension for ball in balls)
-    missing = min(marked, _MOST_MISSING * volume)
-    aim = _AIM * n_points / sample_yield(dimension, n_points / rows)
-    radius = first = packing(dimension) * ((volume + missing) / aim) ** (1 / dimension)
-    filled = missing / volume
-    tried: list[tuple[float, int]] = []
-    for attempt in range(_ROUNDS if scales.manifold else 0):
+    filled = min(marked / (extent.volumes[-1] or 1), _MOST_MISSING)
+    if spacing is None:
+        radius = packing(dimension) * extent.spacing_for(_AIM * n_points / (1 + filled))
+    else:
+        radius = (
+            packing(dimension) * spacing * sample_yield(dimension, extent.count_at(spacing) / rows) ** (1 / dimension)
+        )
+        if (count := extent.count_at(spacing)) > MAX_UPSAMPLING * rows:
+            raise InputError(
+                f"spacing (--spacing) would give about {count:.2g} points, and the limit is {MAX_UPSAMPLING} times "
+                "the input's rows: is it in the input's units?"
+            )
+    first, tried = radius, list[tuple[float, int]]()
+    for attempt in range(_ROUNDS if scales.manifold or spacing else 0):
         disks = sample_disks(runner, scratch, len(surfaces), Draw(str(attempt), scales, radius, seed))
-        backed, slack = int(disks.counts.sum()), 1 + _SLACK * attempt**2 * (attempt > 1)
-        if _LEAST_HOPE * n_points <= backed * (1 + filled) <= _MOST_HOPE * slack * _MOST * n_points + 2:
+        moving, slack = int(disks.counts.sum()), 1 + _SLACK * attempt**2 * (attempt > 1)
+        backed = moving + int(disks.scatter.sum())
+        if spacing or _LEAST_HOPE * n_points <= backed * (1 + filled) <= _MOST_HOPE * slack * _MOST * n_points + 2:
             if isinstance(holes, Auto):
                 found, left = detect(runner, scratch, disks, Evidence(scales, rows, holes.largest))
                 holes = balls = [
                     HoleBall(i, gap.center, gap.radius, holes.flat, gap.shore) for i, gap in enumerate(found)
                 ]
-            fills = fill_balls(runner, scratch, disks, balls, seed)
-            total = backed + sum(sum(fill.counts.values()) for fill in fills)
-            if n_points <= total <= slack * _MOST * n_points + 2:
-                return Start(disks, fills, found, left)
-            filled = total / backed - 1
-        DISKS.drop(scratch, disks.name)
-        FILL.drop(scratch)
-        wanted = (_AIM + _RAISE * attempt) * n_points + 0.5
+            begun = Start(disks, fill_balls(runner, scratch, disks, balls, seed), found, left, scales.manifold)
+            if spacing or n_points <= begun.count <= slack * _MOST * n_points + 2:
+                return begun
+            filled = begun.count / backed - 1
+        for kind in (DISKS, THINNED, FILL):
+            kind.drop(scratch)
+        wanted = (1 + (_AIM - 1) * moving / max(backed, 1) + _RAISE * attempt) * n_points + 0.5
         tried.append((radius, backed))
         excess = float(np.clip(backed * (1 + filled) / wanted, 1 / _LARGEST_LEAP, _LARGEST_LEAP))
-        radius *= excess ** (1 / _growth(tried, dimension))
+        radius *= excess ** (1 / _growth(tried, dimension, extent))
     # The data show no manifold, or none with room for an even sample of this size.
-    disks = sample_disks(runner, scratch, len(surfaces), Draw("rows", scales, first, seed, n_points / rows))
+    copies = n_points / max(sum(surface.placed for surface in surfaces), 1)
+    disks = sample_disks(runner, scratch, len(surfaces), Draw("rows", scales, first, seed, copies))
     return Start(disks, [HolePoints("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
 
 
-def _growth(tried: list[tuple[float, int]], dimension: int) -> float:
-    """The power of 1 / radius that a disk sample's count grows by. It is under the dimension where much is border."""
+def _growth(tried: list[tuple[float, int]], dimension: int, extent: _Extent) -> float:
+    """The power of 1 / radius that a sample's count grows by. It is under the foreseen one where much is border."""
     radii, counts = np.log(np.maximum(tried[-2:], 1e-300)).T
+    spacing = tried[-1][0] / packing(dimension)
+    foreseen = max(np.log2(extent.count_at(spacing / 2**0.5) / extent.count_at(spacing * 2**0.5)), _FLATTEST)
     if abs(change := radii[0] - radii[-1]) * dimension < _LEAST_CHANGE:
-        return _growth(tried[:-1], dimension) if len(tried) > 2 else dimension
-    return float(np.clip((counts[-1] - counts[0]) / change, _LEAST_GROWTH * dimension, dimension))
+        return _growth(tried[:-1], dimension, extent) if len(tried) > 2 else min(foreseen, dimension)
+    return float(np.clip((counts[-1] - counts[0]) / change, _LEAST_GROWTH * min(foreseen, dimension), dimension))

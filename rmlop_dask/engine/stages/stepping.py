@@ -31,7 +31,7 @@ from rmlop_dask.params import Settings
 from .fitting import load_surface
 from .halos import adjacent, near_box
 from .holes import FILL, HolePoints, chunks_round
-from .sampling import DISKS
+from .sampling import DISKS, THINNED, ScatterPoints
 from .starting import Start
 
 # Fields are renewed after this much movement, in spacings, or so many steps. Above three dimensions a field is read
@@ -58,6 +58,7 @@ class StoredField(NamedTuple):
 
 
 STEP = RecordKind("step", StepState)  # by the step's number, and the chunk
+AT_REST = RecordKind("at_rest", ScatterPoints)  # by the chunk
 FIELD = RecordKind("field", StoredField)  # by the number of the step that renewed it, and the chunk
 
 
@@ -109,10 +110,16 @@ class Points(NamedTuple):
     """Q after the steps: the last step's `STEP` records, with the last renewal's `FIELD`."""
 
     dimension: int
-    counts: np.ndarray
+    counts: np.ndarray  # of the points that take steps,
+    scatter: np.ndarray  # and of those in `AT_REST`
     boxes: np.ndarray
     neighborhoods: list[Neighborhood]
     history: list[Step]
+
+    @property
+    def totals(self) -> np.ndarray:
+        """Each chunk's output points."""
+        return self.counts + self.scatter
 
     @property
     def renewal(self) -> int:
@@ -126,23 +133,29 @@ def write_start_points(runner: Runner, scratch: Scratch, begun: Start, n_points:
     available = disks.counts.copy()
     for chunk, count in (pair for fill in fills for pair in fill.counts.items()):
         available[chunk] += count
-    total = int(available.sum())
-    counts = np.diff([int(so_far) * n_points // total for so_far in np.cumsum(available)], prepend=0)
+    moving = begun.moving_share(n_points)
+    counts, scatter = _shares(available, moving), _shares(disks.scatter, n_points - moving)
     touching: list[list[HolePoints]] = [[] for _ in counts]
     for fill in fills:
         for chunk in chunks_round(disks.boxes, fill.balls, disks.spacing):
             touching[chunk].append(fill)
     names = [[fill.name for fill in near] for near in touching]
-    items = [(chunk, int(count), names[chunk]) for chunk, count in enumerate(counts)]
+    items = [(chunk, (int(count), int(scatter[chunk])), names[chunk]) for chunk, count in enumerate(counts)]
     boxes = np.array(runner.map("sample", partial(_write_start, scratch, disks.name), items))
     DISKS.drop(scratch)
+    THINNED.drop(scratch)
     beside = adjacent(boxes, (HALO + _DRIFT) * disks.spacing)
     balls = [
         [b for fill in near for b, s in zip(fill.balls, fill.statuses, strict=True) if s == "filled"]
         for near in touching
     ]
     return Points(
-        disks.dimension, counts, boxes, [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))], []
+        disks.dimension,
+        counts,
+        scatter,
+        boxes,
+        [Neighborhood(c, beside[c], names[c], balls[c]) for c in range(len(counts))],
+        [],
     )
 
 
@@ -151,6 +164,8 @@ def descend(runner: Runner, scratch: Scratch, points: Points, descent: Descent) 
     lengths, search, settings, callback = descent
     unit = lengths.spacing * math.sqrt(points.counts.sum())
     items = [(near,) for near in points.neighborhoods if points.counts[near.chunk]]
+    if not items:
+        return points._replace(history=[Step(0, 0.0, 0.0, FIRST_LENGTH, True)]), "converged"
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
@@ -178,12 +193,21 @@ def load_seeds(scratch: Scratch, near: Neighborhood, sketch: int) -> np.ndarray:
     return np.concatenate([np.zeros((0, sketch)), *(FILL.get(scratch, name).points for name in near.fills)])
 
 
-def _write_start(scratch: Scratch, disks: str, chunk: int, count: int, fills: Sequence[str]) -> np.ndarray:
+def _shares(available: np.ndarray, wanted: int) -> np.ndarray:
+    """`wanted` in all, in proportion to what each chunk has."""
+    total = max(int(available.sum()), 1)
+    return np.diff([int(so_far) * wanted // total for so_far in np.cumsum(available)], prepend=0)
+
+
+def _write_start(scratch: Scratch, disks: str, chunk: int, counts: tuple[int, int], fills: Sequence[str]) -> np.ndarray:
     parts = [fill.points[fill.chunk == chunk] for fill in (FILL.get(scratch, name) for name in fills)]
     points = np.concatenate([DISKS.get(scratch, disks, chunk).points, *parts])
-    points = points.take(evenly(len(points), count), axis=0)
+    points = points.take(evenly(len(points), counts[0]), axis=0)
     STEP.put(scratch, StepState(points, np.zeros_like(points)), _START, chunk)
-    return bounds(points)
+    thinned = THINNED.get(scratch, disks, chunk)
+    resting = take(thinned, evenly(len(thinned.points), counts[1]))
+    AT_REST.put(scratch, resting, chunk)
+    return bounds(np.concatenate([points, resting.points]))
 
 
 def _step(scratch: Scratch, now: _Round, near: Neighborhood) -> Sums:

@@ -6,6 +6,7 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import add_scaled, dot, peak, scale
+from rmlop_dask.method.geometry.graphs import components
 from rmlop_dask.method.geometry.neighbors import neighbors
 from rmlop_dask.method.geometry.patch import Patch, chart, empty_patch, gather, principal_frame, sizes
 from rmlop_dask.method.geometry.tree import Found, Tree, build, search, search_buffer
@@ -34,15 +35,6 @@ def find_rim(points: np.ndarray, frames: np.ndarray, asked: np.ndarray, radius: 
     outward = _gaps(tree, points[asked], frames[asked], radius, table, most, patch, search_buffer(most))
     open_side = outward.any(1)
     return Rim(points[asked[open_side]], outward[open_side])
-
-
-def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """A label for each of `count` things, shared by those that the pairs connect."""
-    from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
-
-    links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (count, count))
-    return connected_components(links, directed=False)[1]
 
 
 def loops(rim: Rim, radius: float) -> list[Rim]:

@@ -18,24 +18,28 @@ from rmlop_dask.method.geometry.patch import (
     tangents,
     term_count,
 )
-from rmlop_dask.method.geometry.tree import Found, Tree, nearest, search_buffer
+from rmlop_dask.method.geometry.tree import Found, Tree, nearest, query, search_buffer
+from rmlop_dask.method.surface.first_fit import noise_reach2
 from rmlop_dask.method.surface.surface import Surface
 
 _RIDGE = 1e-3
 _WIDEST = 8  # how many times the usual count of neighbours a fit may take
 
 
-def lift(surface: Surface, places: np.ndarray, frames: np.ndarray, backed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The full rows over the places that data back, and the expected squared error of each.
+def lift(
+    surface: Surface, places: np.ndarray, frames: np.ndarray, backed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The full rows over the places that data back, the expected squared error of each, and its dimension.
 
     Other places keep their sketch alone.
     """
-    sketch = places.shape[1]
+    _, highest, sketch = frames.shape
     rows, variance = np.zeros((len(places), sketch + len(surface.tree.rest))), np.zeros(len(places))
-    rows[:, :sketch] = places
+    rows[:, :sketch], dimension = places, np.full(len(places), highest, np.int8)
     rows[backed], _, roughness, nearest = interpolate(surface.tree, places[backed], frames[backed])
     variance[backed] = (surface.variance[nearest] + roughness) * rows.shape[1] / sketch
-    return rows, variance
+    dimension[backed] = surface.dimension[nearest]
+    return rows, variance, dimension
 
 
 class Interpolated(NamedTuple):
@@ -56,6 +60,17 @@ def interpolate(tree: Tree, places: np.ndarray, frames: np.ndarray) -> Interpola
     count = max(int(2.2 * term_count(dimension)), 6)
     patch = empty_patch(sketch + len(tree.rest), sketch, dimension, _WIDEST * count)
     return Interpolated(*_interpolate(tree, places, frames, count, patch, search_buffer(_WIDEST * count)))
+
+
+def settle_rows(surface: Surface, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows that were not fitted, moved onto `surface` where its noise explains that; their dimension and variance."""
+    sketch = len(surface.tree.axes)
+    places = np.ascontiguousarray(rows[:, :sketch])
+    nearest = query(surface.tree, places, 1, np.inf, search_buffer(1))[0][:, 0]
+    moved, dimension = interpolate(surface.tree, places, surface.frames[nearest]).rows, surface.dimension[nearest]
+    limit2 = noise_reach2(surface.noise[nearest] ** 2, sketch - dimension.astype(int))
+    dimension = np.where(((moved[:, :sketch] - places) ** 2).sum(1) <= limit2, dimension, 0)
+    return np.where(dimension[:, None] > 0, moved, rows), dimension, surface.variance[nearest]
 
 
 def nearness_weights(

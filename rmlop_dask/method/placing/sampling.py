@@ -6,7 +6,7 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import inner, kernel
 from rmlop_dask.method.compiled.simd import LANES, add_mix, dot, peak, scale
-from rmlop_dask.method.geometry.neighbors import closest
+from rmlop_dask.method.geometry.neighbors import closest, neighbors
 from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, read, search, search_buffer
 from rmlop_dask.method.surface.surface import Surface
 
@@ -24,7 +24,7 @@ def packing(dimension: int) -> float:
 
 def sample_yield(dimension: int, points_per_row: float) -> float:
     """How many points a sample has, over what `packing` foresees. Grown points lie closer than picked rows."""
-    doublings = float(np.clip(np.log2(2 * points_per_row), 0, 3))
+    doublings = float(np.log2(np.clip(2 * points_per_row, 1, 8)))
     return {1: 1 + 0.045 * doublings, 2: 1 + 0.02 * doublings, 3: 0.92}.get(dimension, 1.0)
 
 
@@ -47,7 +47,7 @@ def thin(points: np.ndarray, radius: float) -> np.ndarray:
     return order[_thin(tree, radius, search_buffer(len(points)))]
 
 
-def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def sample(surface: Surface, radius: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Points at least about `radius` apart that leave no room for another, and the surface's nearest to each.
 
     The sample starts from the surface's own points, then grows into every gap that data back.
@@ -66,13 +66,22 @@ def sample(surface: Surface, radius: float, noise: float, seed: int) -> tuple[np
         tree = build(points)[0]
         frames = surface.frames[nearest[active]]
         offers, exposed = _offer(tree, points, active, frames, radius, table, tries, picky, found)
-        stand = locate_on_surface(surface, offers, exposed, noise, spacing)
+        stand = locate_on_surface(surface, offers, exposed, spacing)
         good = np.flatnonzero(stand.border_distance > 0)
         good = good[query(tree, stand.anchors[good], 1, 0.92 * radius, found)[0][:, 0] < 0]
         good = good[thin(stand.anchors[good], radius)]
         active = np.arange(len(points), len(points) + len(good))
         points, nearest = np.concatenate([points, stand.anchors[good]]), np.append(nearest, stand.nearest[good])
     return points, nearest
+
+
+def thin_scatter(scatter: Tree, sampled: np.ndarray, radius: float) -> np.ndarray:
+    """The places of rows on no manifold that keep `radius` from each other, and from the points `sampled` on one."""
+    points = points_at(scatter, np.arange(scatter.size))
+    if not len(points):
+        return np.zeros(0, np.intp)
+    free = np.flatnonzero(neighbors(sampled, points, 1, radius)[0][:, 0] < 0)
+    return np.sort(free[thin(points[free], radius)])
 
 
 def stitch(
@@ -97,13 +106,13 @@ def stitch(
     return np.concatenate([points[kept], offers])[order], source[order]
 
 
-def follow(surface: Surface, copies: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def follow(tree: Tree, copies: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """For data on no manifold, where evenness means nothing: the rows, then points part of the way to a neighbour."""
-    count = surface.tree.size
-    rows = points_at(surface.tree, np.arange(count))
+    count = tree.size
+    rows = points_at(tree, np.arange(count))
     rng, near = np.random.default_rng(seed), min(8, count)
     more = np.repeat(np.arange(count), int(np.ceil(copies)) - 1)
-    index, distances = query(surface.tree, rows, near, np.inf, search_buffer(near))
+    index, distances = query(tree, rows, near, np.inf, search_buffer(near))
     others = np.take_along_axis(index, np.argsort(distances, axis=1), 1)[
         more, rng.integers(near > 1, max(near, 1), len(more))
     ]
@@ -176,8 +185,11 @@ def _offer(
                 along = 0.0
                 for k in range(dimension):
                     along += frames[n, k, a] * table[turn, k]
-                step[a] = along * length
-                length2 += step[a] ** 2
+                step[a] = along
+                length2 += along * along
+            for a in range(sketch):  # a curve's frame has fewer rows than the directions have columns
+                step[a] *= length / np.sqrt(length2 + 1e-30)
+            length2 = length * length * (length2 > 0)
             add_mix(closeness, near, step, sketch, padded)
             if length2 - 2 * closeness[peak(closeness, padded)] < 1:
                 continue

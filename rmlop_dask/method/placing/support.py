@@ -13,6 +13,10 @@ from rmlop_dask.method.surface.scales import ball_volume
 from rmlop_dask.method.surface.surface import Surface
 
 _MOST_NEIGHBORS = 400
+_MARGIN = 0.2  # how far inside a border the points keep, in their spacings
+# A point further from all rows than so many of its spacings is backed only by rows near its own plane: their height
+# counts against them so many times. Less bridges steps and corners, and more leaves gaps in sparse, curved parts.
+_AT_HAND, _STRICTNESS = 0.5, 2.0
 
 
 class Location(NamedTuple):
@@ -24,30 +28,29 @@ class Location(NamedTuple):
     border_distance: np.ndarray  # how far the border lies that way: negative outside it, infinite far inside
 
 
-def empty_ball(surface: Surface) -> float:
-    """The radius, in spacings, of an empty ball that is a gap in the manifold and not in the sample."""
-    count, dimension, _ = surface.frames.shape
-    if dimension > 1 or count < 2:
-        return float((6 * 2 ** min(dimension, 6) / ball_volume(dimension)) ** (1 / dimension))
+class _Border(NamedTuple):
+    spacing: float  # of the points
+    balls: np.ndarray  # what `empty_balls` gives
+
+
+def empty_balls(surface: Surface) -> np.ndarray:
+    """By dimension, the radius in spacings of an empty ball that is a gap in the manifold and not in the sample."""
+    dimensions = range(1, surface.frames.shape[1] + 1)
+    radii = np.array([0, *((6 * 2 ** min(d, 6) / ball_volume(d)) ** (1 / d) for d in dimensions)])
     # Chance leaves long gaps in a curve, unless its rows come at regular steps: then each is a spacing from the next.
-    some = np.arange(0, count, 1 + count // 256)
-    steps = (
-        query(surface.tree, points_at(surface.tree, some), 2, np.inf, search_buffer(2))[1].max(1)
-        / surface.spacing[some]
-    )
-    return float(np.interp(np.median(steps), [0.45, 0.65], [np.log(count) + 4.5, 4]))
+    curved = np.flatnonzero(surface.dimension == 1)
+    if len(curved) > 1:
+        some = curved[:: 1 + len(curved) // 256]
+        steps = query(surface.tree, points_at(surface.tree, some), 2, np.inf, search_buffer(2))[1].max(1)
+        radii[1] = np.interp(np.median(steps / surface.spacing[some]), [0.45, 0.65], [np.log(len(curved)) + 4.5, 4])
+    return radii
 
 
-def locate_on_surface(
-    surface: Surface, points: np.ndarray, tested: np.ndarray, noise: float, spacing: float
-) -> Location:
+def locate_on_surface(surface: Surface, points: np.ndarray, tested: np.ndarray, spacing: float) -> Location:
     """Stand `points`, which are `spacing` apart, on `surface`, and look for a border near the `tested` ones."""
     _, dimension, sketch = surface.frames.shape
-    ball = empty_ball(surface)
-    patch = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS)
-    return Location(
-        *_locate(surface, points, tested, noise, 0.2 * spacing, ball, patch, search_buffer(_MOST_NEIGHBORS))
-    )
+    patch, found = empty_patch(sketch, sketch, dimension, _MOST_NEIGHBORS), search_buffer(_MOST_NEIGHBORS)
+    return Location(*_locate(surface, points, tested, _Border(spacing, empty_balls(surface)), patch, found))
 
 
 @kernel
@@ -55,16 +58,14 @@ def _locate(
     surface: Surface,
     points: np.ndarray,
     tested: np.ndarray,
-    noise: float,
-    margin: float,
-    ball: float,
+    border: _Border,
     patch: Patch,
     found: Found,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     dimension, sketch = sizes(patch)[:2]
     nearest, border_distance = np.empty(len(points), np.int32), np.empty(len(points))
     anchors, outward = np.empty((len(points), sketch)), np.zeros((len(points), sketch), np.float32)
-    row, spacing = patch.origin, np.inf
+    row, spacing, margin = patch.origin, np.inf, _MARGIN * border.spacing
     for i in range(len(points)):
         nearest_to(surface.tree, points[i], min(len(points), 1), spacing * spacing, found)
         near = found.index[0]
@@ -82,7 +83,8 @@ def _locate(
         spacing = np.float64(surface.spacing[near])
         if not tested[i] and found.distance2[0] < 1.5 * spacing * spacing:
             continue
-        radius = max(ball * spacing, 4 * noise)
+        own, noise = int(surface.dimension[near]), np.float64(surface.noise[near])
+        radius = max(border.balls[own] * spacing, 4 * noise)
         distance = np.sqrt(found.distance2[0])
         if distance > 0.8 * radius + 2 * margin:  # far from all data, in whatever direction
             border_distance[i] = 0.5 * spacing - distance
@@ -92,14 +94,18 @@ def _locate(
         count = search(surface.tree, anchors[i], _MOST_NEIGHBORS + 0 * i, max(radius, 1.1 * distance) ** 2, found)
         padded = gather(patch, surface.tree, found, count, anchors[i], radius)
         chart(patch, padded)
-        ahead, middle = _roll_ball(patch, count, padded, 1 + 1.5 * max(distance / spacing - 0.7, 0.0))
+        if own == 1:
+            strictness = 1 + 1.5 * max(distance / spacing - 0.7, 0.0)
+        else:
+            strictness = _STRICTNESS * min(max((distance - 2 * noise) / border.spacing - _AT_HAND, 0.0), 1.0)
+        ahead, middle = _roll_ball(patch, own, count, padded, strictness)
         if ahead < 0.6:
             # Noise scatters rows beyond the true border, the further the more of them lie within its reach.
             crowd = 0
             for j in range(count):
                 crowd += patch.window[j] > ahead - 2 * noise / radius
-            overshoot = noise * min(max(0.8 * np.log(crowd / 3.5 ** min(dimension, 3)), 0.0), 3.5)
-            inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (dimension == 1)
+            overshoot = noise * min(max(0.8 * np.log(crowd / 3.5 ** min(own, 3)), 0.0), 3.5)
+            inset = overshoot + max(margin - 0.4 * spacing, 0.0) - 0.6 * spacing * (own == 1)
             # A part narrower than its insets closes up to its middle line.
             border_distance[i] = max(ahead * radius - inset, min(ahead, middle) * radius)
             for k in range(dimension):
@@ -109,7 +115,7 @@ def _locate(
 
 
 @inner
-def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tuple[float, float]:
+def _roll_ball(patch: Patch, own: int, count: int, padded: int, strictness: float) -> tuple[float, float]:
     """Bring an empty unit ball as near the origin as the rows allow, from the tangent direction that is best.
 
     Return how far ahead of the origin it stops, and the rows' mean lies. The direction is left in `spreads`,
@@ -122,9 +128,8 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
     # The ball's cap is a paraboloid, which goes on for rows beside it.
     scale(aside, patch.radius2, -0.55, padded)
     add_scaled(aside, patch.misfit2, -0.55, padded)
-    if dimension == 1:  # a gap in a curve is long, and only rows that lie straight on bridge it
-        for j in range(count):
-            aside[j] = -strictness * np.sqrt(max(patch.misfit2[j], 0.0))
+    for j in range(count * (strictness > 0)):  # a gap in a curve is long, and only rows that lie straight on bridge it
+        aside[j] = aside[j] * (own > 1) - strictness * np.sqrt(max(patch.misfit2[j], 0.0))
     for j in range(count, padded):
         aside[j] = -1e9
     for attempt in range(7):
@@ -136,7 +141,7 @@ def _roll_ball(patch: Patch, count: int, padded: int, strictness: float) -> tupl
             direction[k] /= np.sqrt(length2)
             add_scaled(along, patch.basis[1 + k], direction[k], padded)
         multiply(reached, along, along, padded)
-        scale(reached, reached, 0.55 * (dimension > 1), padded)
+        scale(reached, reached, 0.55 * (own > 1), padded)
         add_scaled(reached, along, 1.0, padded)
         add_scaled(reached, aside, 1.0, padded)
         blocker = peak(reached, padded)

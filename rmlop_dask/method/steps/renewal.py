@@ -9,12 +9,12 @@ from rmlop_dask.method.compiled.jit import kernel
 from rmlop_dask.method.geometry.laplacian import laplacian, reached, stencil_size
 from rmlop_dask.method.geometry.least_squares import NO_ROWS
 from rmlop_dask.method.geometry.neighbors import Search, neighbors
-from rmlop_dask.method.geometry.tree import points_at, search_buffer
+from rmlop_dask.method.geometry.tree import points_at, query, search_buffer
 from rmlop_dask.method.holes.balls import HoleBall, hole_weights
 from rmlop_dask.method.placing.lift import interpolate
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.placing.support import Location, locate_on_surface
-from rmlop_dask.method.surface.outliers import leans
+from rmlop_dask.method.surface.borders import leans
 from rmlop_dask.method.surface.surface import Surface
 
 from .forces import Field
@@ -30,7 +30,6 @@ class OutputLengths(NamedTuple):
 
     spacing: float
     reach: float  # h2: how far repulsion acts
-    noise: float
 
 
 class Standing(NamedTuple):
@@ -64,7 +63,7 @@ def stand(
     near, seed, distance = _near_seeds(points, seeds, lengths, surface.frames.shape[1])
     tested = tested.copy()
     tested[near] = True
-    place = locate_on_surface(surface, points, tested, lengths.noise, lengths.spacing)
+    place = locate_on_surface(surface, points, tested, lengths.spacing)
     if surface.frames.shape[1] == 1:  # a curve's ends may point past each other: in its gap, only near rows count
         rows = place.nearest[near]
         beyond = np.linalg.norm(points[near] - points_at(surface.tree, rows), axis=1) - 0.5 * surface.spacing[rows]
@@ -106,14 +105,23 @@ def border_variance(
     points: np.ndarray, border_distance: np.ndarray, by_fill: np.ndarray, surface: Surface, lengths: OutputLengths
 ) -> np.ndarray:
     """The squared error of points at a border: noise blurs it, and in more dimensions more of it is corners."""
-    at_border, dimension = border_distance < 0.2 * lengths.spacing + lengths.noise, surface.frames.shape[1]
+    dimension, noise, near = surface.frames.shape[1], np.zeros(len(points)), np.isfinite(border_distance)
+    noise[near] = surface.noise[query(surface.tree, points[near], 1, np.inf, search_buffer(1))[0][:, 0]]
+    at_border = border_distance < 0.2 * lengths.spacing + noise
     if dimension < 3:  # the rim of a filled hole is no border; but in a solid a true one is often as near
         at_border[by_fill] = False
         # Nor is that of a gap that chance left, which has rows all round it.
         at_border[at_border] = (
-            leans(surface.tree, points[at_border], _ROWS_ROUND, np.inf, search_buffer(_ROWS_ROUND)) > 0.22
+            leans(
+                surface.tree,
+                points[at_border],
+                _ROWS_ROUND,
+                np.full(at_border.sum(), np.inf),
+                search_buffer(_ROWS_ROUND),
+            )
+            > 0.22
         )
-    return at_border * ((0.3 * lengths.noise) ** 2 + (0.02 * dimension * lengths.spacing) ** 2)
+    return at_border * ((0.3 * noise) ** 2 + (0.02 * dimension * lengths.spacing) ** 2)
 
 
 def renew(

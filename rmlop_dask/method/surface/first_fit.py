@@ -1,242 +1,173 @@
-"""The finest estimate of the manifold: overlapping small patches on the raw rows, which also expose outliers."""
+"""The finest estimate of the manifold: overlapping small patches on the raw rows, and the evidence for each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rmlop_dask.method.compiled.jit import inner, kernel
-from rmlop_dask.method.geometry.patch import (
-    Patch,
-    chart,
-    fit,
-    gather,
-    principal_frame,
-    regress,
-    reweigh,
-    set_window,
-    sizes,
-    tangents,
-)
-from rmlop_dask.method.geometry.tree import Found, Tree, nearest, read, search
+from rmlop_dask.method.geometry.neighbors import neighbors
+from rmlop_dask.method.geometry.patch import Patch, chart, fit, regress, reweigh, set_window, sizes
+from rmlop_dask.method.geometry.tree import Tree, points_at
 
-from .scales import NOISE_RADII, Scales
+from .footprints import Footprint, Reach, Workspace, find_footprint, spread_count
+from .noise import LocalScales
+from .patch_sums import COVERED, MEASURES, NO_PATCH, PatchSums, Vote, add_measures, add_vote
 
-MOST_NEIGHBORS = 3000
+TRUST, SAY, MISFIT2, VARIANCE, RADIUS = range(MEASURES)
+"""This level's sums: a row's weights, those times each patch's say, and the rest times both. Lengths are in `unit`."""
+CERTAIN = 2.0
+"""The evidence of a patch that chance does not explain. That of the others is from 0, for foliage, to 1."""
+NOISE_SLACK = 2.2
+"""The noise explains a squared misfit of up to so many times its own. Less leaves noise, and more removes detail."""
+
 _WINDOW = 1.35  # the window's squared radius, in squared distances of the farthest neighbour
+_ROBUST = 16  # a row has no weight beyond so many times the mean squared misfit
+_EXACT = 1e-5, 3e-3  # of the squared radius, always tolerated: on a sheet, and on a curve, whose bend can lift a row
+_WIDTH_SHARE = 1e-4  # a curve keeps a width beyond its noise, as a pipe has, down to this share of its length's spread
+_SURELY_THIN, _THIN, _THICK = 0.077, 0.16, 0.3  # misfit over radius: evidence is certain, 1, and 0
+_CURVE_THICKNESS = 2.5  # a curve among sheets was picked for being straight, so its thickness counts so many times
+_SPARSE, _SPARSE_CURVE = 3.2, 40.0  # squared radius over the local one, beyond which a patch must be certain
+_VOTERS = 16  # patches that judge a doubtful one: fewer follow the edge of foliage closer, and chance too
+_OWN_VOTE, _MAJORITY = 0.35, 0.74  # its own evidence counts so much beside their mean, and the two must reach so much
+_CURVE_SHARES = 0.3, 0.6  # a curve among a smaller share of curves, or a sheet among a larger one, is chance
 
 
-class PatchSums(NamedTuple):
-    """What the patches of one level say of each row."""
+class Rules(NamedTuple):
+    """What holds for every first patch."""
 
-    shifts: np.ndarray  # (rows, columns): the weighted sum of the moves onto the patches
-    sums: np.ndarray  # (rows, 8): weighted sums of what the level measures, then `BEST` and `COVERED`
-    home: np.ndarray  # the patch, of any level so far, that the row takes its frame from,
-    place: np.ndarray  # and its tangent coordinates there
-    quadrics: np.ndarray  # (patches, sketch, terms)
-
-
-BEST, COVERED = 6, 7
-"""The weight of the row in its home patch, and its greatest weight in any: a row in a patch's core starts none."""
+    fewest: int  # rows
+    core: float
+    unit: float  # the cloud's typical radius
+    adaptive: bool  # if not, that is every patch's radius
+    one_dimension: bool  # whether the cloud's dimension is forced on every place
 
 
-def empty_sums(rows: int, patch: Patch) -> PatchSums:
-    """Sums that no patch has added to."""
-    (dimension, sketch), (columns, terms) = patch.frame.shape, patch.coefficients.shape
-    sums, place = np.zeros((rows, 8), np.float32), np.zeros((rows, dimension), np.float32)
-    quadrics = np.empty((2 * rows + 1, sketch, terms), np.float32)  # pages that are never written cost nothing
-    return PatchSums(np.zeros((rows, columns), np.float32), sums, np.zeros(rows, np.uint32), place, quadrics)
+class Verdicts(NamedTuple):
+    """For each first patch, by its number, the row at its centre and the evidence that it is on a manifold."""
+
+    centers: np.ndarray
+    evidence: np.ndarray
 
 
-def core_share(dimension: int) -> float:
-    """The squared radius of a patch's core, as a share of its own: about five patches overlap everywhere."""
-    return {1: 0.25, 2: 0.33, 3: 0.38}.get(dimension, 0.42)
+def noise_reach2(noise2: Any, across: Any) -> Any:
+    """The squared distance from the manifold that noise throws hardly any row beyond."""
+    return (2 * across + 18) * noise2
 
 
-@inner
-def vote(summed: PatchSums, patch: Patch, found: Found, count: int, number: int, pull: float, say: float) -> None:
-    """Add patch `number`: each row is moved by `pull` times its weighted residual, and may take its frame."""
+_noise_reach2 = inner(noise_reach2)
+
+
+@kernel
+def first_level(tree: Tree, local: LocalScales, rules: Rules, room: Workspace, summed: PatchSums) -> Verdicts:
+    """Cover the rows with patches. Each moves its rows only as far as the noise there explains its misfit."""
+    patch, found, unit = room.patch, room.found, rules.unit
     dimension, sketch, terms, columns = sizes(patch)
-    for a in range(sketch):
-        for s in range(terms):
-            summed.quadrics[number, a, s] = patch.coefficients[a, s]
-    for j in range(count):
-        row, weight = found.index[j], patch.weights[j]
-        for a in range(columns):
-            summed.shifts[row, a] += np.float32(pull) * weight * patch.residuals[a, j]
-        better = np.float32(say) * weight > summed.sums[row, BEST]
-        summed.sums[row, BEST] = max(summed.sums[row, BEST], np.float32(say) * weight)
-        summed.home[row] = np.uint32(number) if better else summed.home[row]
-        for k in range(dimension):
-            new, old = patch.basis[1 + k, j], summed.place[row, k]
-            summed.place[row, k] = new if better else old
+    centers, evidence = np.zeros(len(summed.home) + 1, np.uint32), np.zeros(len(summed.home) + 1, np.float32)
+    number, guess2, measures = NO_PATCH + 1, unit * unit, np.zeros(MEASURES, np.float32)
+    for center in range(len(summed.home)):
+        if summed.sums[center, COVERED] > (1 - rules.core) ** 2:
+            continue
+        noise2 = float(local.noise[center]) ** 2
+        least2 = float(local.least_radius[center]) ** 2 + 2 * noise2 * max(sketch - dimension - 1, 0)
+        least2 = least2 if rules.adaptive else unit * unit
+        loaded = find_footprint(tree, Reach(center, rules.fewest, least2, guess2, noise2, rules.one_dimension), room)
+        count, padded, radius2, own = loaded
+        for j in range(count * (own == 0)):  # none of the crowd would fare better as a centre
+            summed.sums[found.index[j], COVERED] += found.distance2[j] < rules.core * radius2
+        if own <= 0:
+            continue
+        guess2 = radius2 if count == rules.fewest else min(guess2, radius2)
+        usual2 = (_SPARSE if own > 1 else _SPARSE_CURVE) * max(float(local.radius[center]) ** 2, least2)
+        sparse = radius2 * min(rules.fewest / count, 1.0) > usual2
+        spread = max(own, spread_count(patch, noise2 / radius2, _WIDTH_SHARE) * (count >= rules.fewest))
+        across = max(sketch - spread, 1)
+        cutoff2 = _noise_reach2(noise2, across) / radius2 + (_EXACT[0] if own > 1 else _EXACT[1])
+        if not _center_on_rows(patch, loaded, spread, cutoff2, sparse):
+            continue
+        misfit2, reach2, effective = _fit_robustly(patch, loaded, cutoff2)
+        explained = min((terms if spread == dimension else (spread + 1) * (spread + 2) // 2) / effective, 0.8)
+        misfit2, reach2 = misfit2 * radius2 / (1 - explained), reach2 * radius2
+        excess = (misfit2 + 1e-12 * radius2) / (NOISE_SLACK * across * noise2 + 1e-9 * radius2)
+        thickness = np.sqrt(misfit2 / across / reach2) * (_CURVE_THICKNESS if own < dimension else 1.0)
+        certain = explained < 0.8 and (excess <= 1 or thickness < _SURELY_THIN)
+        if sparse and not certain:
+            continue
+
+        regress(patch, padded, sketch, columns)
+        belief, misfit2, noise2 = min(1 / excess, 1.0) ** 2, misfit2 / unit**2, across * noise2 / unit**2
+        radius = np.sqrt(_WINDOW * reach2) / unit
+        say = 1.0 / (misfit2 + noise2 + 1e-10 * radius * radius)
+        add_vote(summed, patch, found, count, Vote(number, own, belief * say * np.sqrt(radius2) / unit, say))
+        measures[TRUST], measures[SAY], measures[MISFIT2], measures[RADIUS] = 1.0, say, say * misfit2, say * radius
+        measures[VARIANCE] = say * (belief**2 * misfit2 * explained + (1 - belief) ** 2 * noise2)
+        add_measures(summed, patch, found, count, measures)
+        centers[number] = center
+        evidence[number] = CERTAIN if certain else min(max((_THICK - thickness) / (_THICK - _THIN), 0.0), 1.0)
+        number += 1
+    return Verdicts(centers[:number], evidence[:number])
+
+
+def refuted(tree: Tree, verdicts: Verdicts, dimensions: np.ndarray, top: int) -> np.ndarray:
+    """Whether the patches round each one speak against it. `top` is the highest of their `dimensions`.
+
+    One small patch in foliage can be flat by chance, and one on an edge is thick; their neighbours are not.
+    """
+    centers, evidence, dimensions = verdicts.centers[1:], verdicts.evidence[1:], dimensions[1 : len(verdicts.centers)]
+    against, lower = np.zeros(len(centers) + 1, bool), dimensions < top
+    doubtful, places = np.flatnonzero(evidence < CERTAIN), points_at(tree, centers)
+
+    def voters(patches: np.ndarray) -> np.ndarray:
+        return neighbors(places, places[patches], min(_VOTERS, len(places)))[0]
+
+    if len(doubtful):
+        support = np.minimum(evidence, 1)[voters(doubtful)].mean(1)
+        against[1 + doubtful] = support + _OWN_VOTE * evidence[doubtful] < _MAJORITY
+    if lower.any():
+        curves = np.flatnonzero(lower)
+        beside = voters(curves)
+        against[1 + curves] |= lower[beside].mean(1) < _CURVE_SHARES[0]
+        beside = np.unique(beside)
+        beside = beside[~lower[beside]]
+        against[1 + beside] |= lower[voters(beside)].mean(1) > _CURVE_SHARES[1]
+    return against
 
 
 @inner
-def tally(summed: PatchSums, patch: Patch, found: Found, count: int, said: np.ndarray) -> None:
-    """Add what a patch measured, times each row's weight, to that row's sums."""
-    for j in range(count):
-        sums, weight = summed.sums[found.index[j]], patch.weights[j]
-        for s in range(BEST):
-            sums[s] += weight * said[s]
-        sums[COVERED] = max(sums[COVERED], weight)
+def _center_on_rows(patch: Patch, loaded: Footprint, spread: int, cutoff2: float, sparse: bool) -> bool:
+    """Keep the frame's first directions, and take offsets across them from the neighbours' mean.
 
-
-@kernel
-def home_frames(summed: PatchSums, patch: Patch) -> np.ndarray:
-    """Each row's tangent frame: that of its home patch, at its own place."""
-    dimension, sketch = sizes(patch)[:2]
-    frames = np.empty((len(summed.home), dimension, sketch), np.float32)
-    for row in range(len(frames)):
-        tangents(patch, summed.quadrics[summed.home[row]], summed.place[row])
-        for k in range(dimension):
-            for a in range(sketch):
-                frames[row, k, a] = patch.frame[k, a]
-    return frames
-
-
-@inner
-def _load(
-    tree: Tree, center: int, wanted: int, least2: float, guess2: float, patch: Patch, found: Found
-) -> tuple[int, int, float]:
-    """Gather the neighbours of a row and find their principal frame, in which the row itself has no say."""
-    here = patch.origin
-    read(tree, center, here)
-    count, radius2 = nearest(tree, here, wanted, guess2, found)
-    if radius2 < least2:
-        count, radius2 = search(tree, here, MOST_NEIGHBORS + 0 * wanted, least2, found), least2
-    padded = gather(patch, tree, found, count, here, np.sqrt(radius2))
-    for j in range(padded):
-        others = j < count and found.index[j] != center
-        patch.weights[j] = (1.0 - 0.7 * found.distance2[j] / radius2) ** 2 if others else 0.0
-    principal_frame(patch, padded)
-    return count, padded, radius2
-
-
-@inner
-def _filled(patch: Patch, noise2: float) -> int:
-    """How many directions of the frame the rows really spread along."""
-    filled = 0
-    for k in range(sizes(patch)[0]):
-        filled += patch.spreads[k] > max(1.5 * noise2, 0.03 * patch.spreads[0])
-    return filled
-
-
-@inner
-def _lonely(found: Found, count: int, radius2: float, blur2: float, dimension: int) -> bool:
-    """Whether a ball that should hold nine of the neighbours holds hardly any: a quadric would bend to this centre."""
-    inner2 = blur2 + max(radius2 - blur2, 0.0) * min(9 / count, 0.6) ** (2 / dimension)
-    near = 0
-    for j in range(count):
-        near += found.distance2[j] <= inner2
-    return near < min(4, count // 4) and count > 5
-
-
-@inner
-def _root(parent: np.ndarray, row: int) -> int:
-    while parent[row] != row:
-        parent[row] = parent[parent[row]]
-        row = parent[row]
-    return row
-
-
-@kernel
-def first_level(
-    tree: Tree, scales: Scales, fewest: int, core: float, patch: Patch, found: Found, summed: PatchSums
-) -> tuple[np.ndarray, int]:
-    """Cover the rows with patches. Return the connected part that each row lies in, and the number of patches.
-
-    The sums become: trust, weight, and the weighted noise², error variance, radius and
-    thickness, with lengths in units of `scales.radius`. A row that no patch trusts is an outlier.
+    Return whether the centre, which may be an outlier, lies among those neighbours.
     """
     dimension, sketch = sizes(patch)[:2]
-    noise2, across = scales.noise**2, max(sketch - dimension, 1)
-    least2 = min((NOISE_RADII * scales.noise) ** 2, scales.radius**2) + 2 * noise2 * (across - 1)
-    least2 = least2 if scales.adaptive else scales.radius**2
-    parent = np.arange(len(summed.home))
-    number, guess2, unit, said = 0, scales.radius**2, scales.radius, np.zeros(6, np.float32)
-    for center in range(len(parent)):
-        if summed.sums[center, COVERED] > (1 - core) ** 2:
-            continue
-        # Widen a patch that is sparse, where chance can look flat, or that is thin, as one scan line is.
-        # If it stays thin, the cloud has fewer dimensions here, and the last attempt is the first again.
-        count, padded, radius2, filled, sparse, lonely = 0, 0, 0.0, 0, False, False
-        for attempt in range(4):
-            growth = 3 ** (attempt % 3 + (attempt == 3 and sparse))
-            wanted = min(max(fewest * growth, 3 * count if attempt < 3 else 0), MOST_NEIGHBORS)
-            count, padded, radius2 = _load(tree, center, wanted, least2, guess2 * growth, patch, found)
-            filled = _filled(patch, min(noise2 / radius2, 0.04))
-            if attempt == 0:
-                guess2, sparse = radius2, radius2 > (3.2 if dimension > 1 else 40.0) * max(scales.radius**2, least2)
-                lonely = _lonely(found, count, radius2, 2 * noise2 * across, dimension)
-                if (
-                    scales.manifold
-                    and 3 * fewest < count < len(parent) // 4
-                    and patch.spreads[0] * radius2 < 3 * noise2
-                ):
-                    # A crowd no wider than its noise is a clump, unless it goes on outside the patch.
-                    wider = search(tree, patch.origin, MOST_NEIGHBORS + 0 * count, 3 * radius2, found)
-                    lonely, filled = wider < min(1.15 * count + 3, MOST_NEIGHBORS), 0
-                    for j in range(wider * lonely):
-                        summed.sums[found.index[j], 0] = -1e9
-            flat = patch.spreads[dimension] < 0.2 * patch.spreads[dimension - 1]
-            if lonely or (filled == dimension and (not sparse if attempt == 0 else flat or (sparse and attempt == 1))):
-                break
-        if lonely:
-            continue
-        for k in range(filled, dimension):
-            patch.spreads[dimension] += patch.spreads[k]
-            for a in range(sketch):
-                patch.frame[k, a] = 0.0
-
-        # Take offsets across the frame from the neighbours' mean, so that the centre may be an outlier.
-        apart, height2 = 0.0, 0.0
-        for k in range(filled):
-            along = 0.0
-            for a in range(sketch):
-                along += patch.mean[a] * patch.frame[k, a]
-            apart += along * along / patch.spreads[k]
-            for a in range(sketch):
-                patch.mean[a] -= along * patch.frame[k, a]
+    for k in range(spread, dimension):
+        patch.spreads[dimension] += patch.spreads[k]
         for a in range(sketch):
-            height2 += patch.mean[a] ** 2
-            for j in range(count):
-                patch.offsets[a, j] -= patch.mean[a]
-        # A curve's few neighbours may all lie to one side, and then its bend alone lifts a clean row off their line.
-        cutoff2 = (2 * across + 18) * noise2 / radius2 + (1e-5 if dimension > 1 else 3e-3)
-        tolerance2 = max(cutoff2, 16 * patch.spreads[dimension])
-        if filled == 0 or height2 > tolerance2 or (sparse and apart > 12 + 3 * dimension):
-            continue
+            patch.frame[k, a] = 0.0
+    apart, height2 = 0.0, 0.0
+    for k in range(spread):
+        along = 0.0
+        for a in range(sketch):
+            along += patch.mean[a] * patch.frame[k, a]
+        apart += along * along / patch.spreads[k]
+        for a in range(sketch):
+            patch.mean[a] -= along * patch.frame[k, a]
+    for a in range(sketch):
+        height2 += patch.mean[a] ** 2
+        for j in range(loaded.count):
+            patch.offsets[a, j] -= patch.mean[a]
+    return height2 <= max(cutoff2, _ROBUST * patch.spreads[dimension]) and not (sparse and apart > 12 + 3 * dimension)
 
-        chart(patch, padded)
-        reach2 = 1e-12
-        for j in range(count):
-            reach2 = max(reach2, patch.radius2[j])
-        set_window(patch, padded, _WINDOW * reach2)
-        reweigh(patch, padded, tolerance2)
-        misfit2, effective = fit(patch, padded)
-        if reweigh(patch, padded, max(cutoff2, 16 * misfit2)) > 0.01:
-            misfit2, effective = fit(patch, padded)
-        explained = min(sizes(patch)[2] / effective, 0.8)
-        misfit2 /= 1 - explained
-        thickness2 = misfit2 / reach2
-        thick = misfit2 * radius2 > 2.2 * across * noise2 and thickness2 > 0.006
-        if sparse and scales.manifold and (thick or effective < min(fewest, len(parent) / 4)):
-            continue
 
-        regress(patch, padded, sketch, sizes(patch)[3])
-        misfit2, radius = misfit2 * radius2 / unit**2, np.sqrt(_WINDOW * reach2 * radius2) / unit
-        say = 1.0 / (misfit2 + across * noise2 / unit**2 + 1e-10 * radius * radius)
-        vote(summed, patch, found, count, number, say * np.sqrt(radius2) / unit, say)
-        number += 1
-        said[0], said[1], said[2], said[3] = 1.0, say, say * misfit2, say * misfit2 * explained
-        said[4], said[5] = say * radius, say * np.sqrt(thickness2)
-        tally(summed, patch, found, count, said)
-        part = _root(parent, center)
-        if dimension == 1:  # chance leaves gaps in a curve that no small patch spans
-            count = search(tree, patch.origin, max(6 * fewest, count), np.inf, found)
-        for j in range(count):
-            if dimension == 1 or patch.weights[j] > 0.3:
-                parent[_root(parent, int(np.int64(found.index[j])))] = part
-    for row in range(len(parent)):
-        parent[row] = _root(parent, row)
-    return parent, number
+@inner
+def _fit_robustly(patch: Patch, loaded: Footprint, cutoff2: float) -> tuple[float, float, float]:
+    """The mean squared misfit, the farthest row's squared distance along the frame, and the effective rows."""
+    chart(patch, loaded.padded)
+    reach2 = 1e-12
+    for j in range(loaded.count):
+        reach2 = max(reach2, patch.radius2[j])
+    set_window(patch, loaded.padded, _WINDOW * reach2)
+    reweigh(patch, loaded.padded, max(cutoff2, _ROBUST * patch.spreads[sizes(patch)[0]]))
+    misfit2, effective = fit(patch, loaded.padded)
+    if reweigh(patch, loaded.padded, max(cutoff2, _ROBUST * misfit2)) > 0.01:
+        misfit2, effective = fit(patch, loaded.padded)
+    return misfit2, reach2, effective

@@ -1,89 +1,99 @@
-"""Which rows belong to the manifold, judged from what the first patches say of them."""
+"""Which rows are strays. Being on no manifold is not enough: foliage and small populations are data."""
 
 import numpy as np
 
-from rmlop_dask.method.compiled.jit import kernel
-from rmlop_dask.method.geometry.tree import Found, Tree, build, points_at, query, search, search_buffer
+from rmlop_dask.method.geometry.graphs import components
+from rmlop_dask.method.geometry.tree import Tree, points_at, query, restore, search_buffer
 
-from .first_fit import MOST_NEIGHBORS
-from .scales import SHORE_RADII, Scales, ball_volume
+from .first_fit import noise_reach2
 from .surface import Surface
 
-_LARGEST_CLUMP = 5000
-_BORDER_LEAN = 0.92  # that of a row on a blurred border, over that of a row on a sharp one
+_NEIGHBORS = 8  # more make the vote steadier, and take larger small groups for strays
+_APART = 1.85  # a stray is so many times as far from its neighbours as they are from theirs,
+_APART_FROM_MANIFOLD, _ON_MANIFOLD = 1.8, 0.75  # or so many, where this share of them are certainly on a manifold
+_LITTERED, _APART_IN_LITTER = 0.005, 1.55  # or so many, where over this share of all rows are litter
+_FURTHEST_NOISE = 1.5  # a lone row within so many times the squared reach of the noise is noise,
+_IN_PLANE = 0.15  # and one that rises no more steeply from its nearest neighbour is in the manifold
+_NOISE_REACH = 14  # no stray is within the root of this, plus twice the directions across, times the noise
+_LITTER, _LITTER_ROW = 4.5, 3.0  # litter is so many times sparser than the manifold that it surrounds; a row of it
+_TOUCHING = 0.12  # the least share of litter that has that manifold among its neighbours; a crown on a trunk has less
 
 
-def inliers(sums: np.ndarray, parts: np.ndarray, scales: Scales, total: int) -> np.ndarray:
-    """The rows that some patch trusts, less clumps: small connected parts that are nowhere flat.
+def take_back(surface: Surface) -> Surface:
+    """Put on the manifold the lone rows that no patch held, if they lie in it, or no further off than noise throws one.
 
-    `sums` and `parts` are what `first_level` gives, and `total` counts the rows of the whole cloud.
+    The arrays of `surface` are changed in place.
     """
-    trusted = sums[:, 0] > 0.05
-    if not scales.manifold or not trusted[::8].any():
-        return trusted
-    thickness = sums[:, 5] / (sums[:, 1] + np.float32(1e-30))
-    size, summed = np.bincount(parts, trusted), np.bincount(parts, thickness * trusted)
-    thick = summed > max(0.2, 1.5 * np.median(thickness[::8][trusted[::8]])) * size
-    clump = (thick & (size < min(0.05 * total, _LARGEST_CLUMP))) | (size < scales.dimension + 3)
-    return trusted & ~clump[parts]
+    tree, lone = surface.tree, np.flatnonzero(surface.dimension == 0)
+    if not len(lone) or tree.size <= _NEIGHBORS:
+        return surface
+    index = _nearest_others(tree, lone)[0]
+    among = (surface.dimension[index] > 0).mean(1) >= _ON_MANIFOLD
+    lone, index = lone[among], index[among]
+    offsets = points_at(tree, lone)[:, None] - points_at(tree, index)
+    nearest = np.where(surface.dimension[index] > 0, (offsets**2).sum(2), np.inf).argmin(1)
+    host, offsets = index[np.arange(len(lone)), nearest], offsets[np.arange(len(lone)), nearest]
+    frames = surface.frames[host]
+    heights = offsets - np.einsum("ik,ikx->ix", np.einsum("ikx,ix->ik", frames, offsets), frames)
+    height2, across = (heights**2).sum(1), offsets.shape[1] - surface.dimension[host].astype(int)
+    noisy = height2 <= _FURTHEST_NOISE * noise_reach2(surface.noise[lone] ** 2, across)
+    held = noisy | (height2 <= _IN_PLANE**2 * (offsets**2).sum(1))
+    tree.axes[:, lone[noisy]] -= heights[noisy].T
+    tree.rest[:, lone[noisy]] = tree.rest[:, host[noisy]]
+    for values in surface[1:]:
+        values[lone[held]] = values[host[held]]
+    return surface._replace(tree=restore(tree.axes, tree.nodes, tree.rest))
 
 
-def strays(surface: Surface, doubted: np.ndarray, noise: float, littered: bool) -> np.ndarray:
-    """Those `doubted` rows that smoothing left behind: far from neighbours that are close to each other.
+def strays(surface: Surface, doubted: np.ndarray) -> np.ndarray:
+    """Those `doubted` rows that are far from neighbours which are close to each other, and litter.
 
-    Where plain outliers are rare, such a row is more likely a true one in a sparse place, and must be further off.
-    Where they are common, so is a row that stands above the planes of neighbours that were smoothed better.
+    Among litter, chance flatters some rows, so all are tested, and more strictly.
     """
-    _, dimension, sketch = surface.frames.shape
-    points, count = points_at(surface.tree, doubted), min(2 * dimension + 6, surface.tree.size)
-    index, distances = query(surface.tree, points, count, np.inf, search_buffer(count))
-    usual = (count / ball_volume(dimension)) ** (1 / dimension) * dimension / (dimension + 1)
-    limit = (1.6 if littered else 2.4) ** max(2 / dimension, 1) * usual
-    lost = distances.mean(1) > limit * surface.spacing[index].min(1, initial=np.inf)
-    if littered:
-        along = np.einsum("ijkx,ijx->ijk", surface.frames[index], points[:, None] - points_at(surface.tree, index))
-        heights2 = np.sort(distances**2 - (along**2).sum(2), axis=1)[:, count // 2]
-        rough = surface.variance[doubted] > 3 * surface.variance[index].min(1, initial=np.inf)
-        lost |= rough & (heights2 > 2 * (sketch - dimension) * noise**2 + (0.1 * distances.mean(1)) ** 2)
-    return doubted[lost]
+    tree, (_, dimension, sketch) = surface.tree, surface.frames.shape
+    if not len(doubted) or tree.size <= _NEIGHBORS:
+        return doubted[:0]
+    own, theirs, number = _reaches(tree, doubted)
+    power, (litter, small) = max(2 / dimension, 1), _litter(own, theirs, number)
+    limit = np.where((number < 0).mean(1) >= _ON_MANIFOLD, _APART_FROM_MANIFOLD, _APART) ** power
+    if litter.sum() > _LITTERED * tree.size:
+        sure = doubted[litter | (small & (surface.dimension[doubted] == 0))]
+        doubted, limit = np.arange(tree.size), _APART_IN_LITTER**power
+        own, theirs, _ = _reaches(tree, doubted)
+    else:
+        sure = doubted[litter]
+    beyond_noise = own**2 > (_NOISE_REACH + 2 * (sketch - dimension)) * surface.noise[doubted] ** 2
+    return np.union1d(sure, doubted[(own > limit * np.median(theirs, axis=1)) & beyond_noise])
 
 
-def spilled(surface: Surface, noise: float) -> np.ndarray:
-    """The rows that noise threw over a border: their neighbours lean further to one side than those of a row on it.
+def _reaches(tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How far rows are from their neighbours, and those from theirs; and each neighbour's place in `rows`, or -1."""
+    reach, number = np.zeros(tree.size, np.float32), np.full(tree.size, -1, np.int32)
+    number[rows] = np.arange(len(rows))
+    index, reach[rows] = _nearest_others(tree, rows)
+    beside = np.flatnonzero(np.bincount(index.ravel(), minlength=tree.size).astype(bool) & (number < 0))
+    reach[beside] = _nearest_others(tree, beside)[1]
+    return reach[rows], reach[index], number[index]
 
-    How far they lean does not depend on the density. Only rows near a leaning one of a sparse sample are tested.
+
+def _nearest_others(tree: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's nearest other rows, and their mean distance."""
+    index, distances = query(tree, points_at(tree, places), _NEIGHBORS + 1, np.inf, search_buffer(_NEIGHBORS + 1))
+    index[np.arange(len(index)), distances.argmin(1)] = index[:, 0]
+    return index[:, 1:], distances.sum(1) / _NEIGHBORS
+
+
+def _litter(own: np.ndarray, theirs: np.ndarray, number: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of connected parts that lie all round a manifold, and are far sparser than it; and of small parts.
+
+    `own` and `theirs` are the reach of the doubted rows and of their neighbours, whose `number` is -1 if not doubted.
     """
-    count, dimension, _ = surface.frames.shape
-    points, radius = points_at(surface.tree, np.arange(count)), SHORE_RADII * noise
-    limit = _BORDER_LEAN * 2 * ball_volume(dimension - 1) / ((dimension + 1) * ball_volume(dimension))
-    found, scouts = search_buffer(MOST_NEIGHBORS), points[::8].copy()
-    scouts = scouts[leans(surface.tree, scouts, MOST_NEIGHBORS, radius, found) > 0.6 * limit]
-    sparse = surface.spacing > 1.15 * np.median(surface.spacing[::8])
-    tested = np.flatnonzero(sparse | (query(build(scouts)[0], points, 1, 0.7 * radius, found)[0][:, 0] >= 0))
-    lost = leans(surface.tree, points[tested], MOST_NEIGHBORS, radius, found) > limit
-    # The furthest rows have too few neighbours to tell, but for a wider ball.
-    rest = np.flatnonzero(~lost & sparse[tested])
-    lost[rest] = leans(surface.tree, points[tested[rest]], MOST_NEIGHBORS, 1.7 * radius, found) > 1.25 * limit
-    return tested[lost]
-
-
-@kernel
-def leans(tree: Tree, points: np.ndarray, most: int, limit: float, found: Found) -> np.ndarray:
-    """How far the mean of the `most` nearest rows within `limit` lies from each point; or 0 if chance explains it.
-
-    The unit is `limit` or, if that is infinite, the distance to the farthest of them.
-    """
-    result = np.empty(len(points))
-    for i in range(len(points)):
-        count, lean2, radius2 = search(tree, points[i], most, limit * limit, found), 0.0, limit * limit
-        if limit == np.inf:
-            radius2 = 0.0
-            for j in range(count):
-                radius2 = max(radius2, found.distance2[j])
-        for a in range(points.shape[1]):
-            total = 0.0
-            for j in range(count):
-                total += tree.axes[a, found.index[j]] - points[i, a]
-            lean2 += total * total
-        result[i] = np.sqrt(lean2 / radius2) / count if lean2 > 3.5 * count * radius2 else 0.0
-    return result
+    first, column = np.nonzero((number >= 0) & (own[:, None] < _APART * theirs))
+    parts = components(first, number[first, column], len(own))
+    touched = (number < 0).sum(1)
+    shore = np.where(number < 0, np.log(theirs + 1e-30), 0).sum(1) / np.maximum(touched, 1)
+    size, touching = np.bincount(parts), np.bincount(parts, touched > 0)
+    shore = np.exp(np.bincount(parts, shore) / np.maximum(touching, 1))
+    usual = np.exp(np.bincount(parts, np.log(own + 1e-30)) / size)
+    littered = (touching > _TOUCHING * size) & (usual > _LITTER * shore)
+    return littered[parts] & (own > _LITTER_ROW * shore[parts]), size[parts] <= _NEIGHBORS

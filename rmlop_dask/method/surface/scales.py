@@ -1,54 +1,53 @@
-"""The intrinsic dimension, noise level and support size, read from a few neighbourhoods of the data."""
+"""What is typical of the whole cloud, read from a few neighbourhoods: its highest dimension, noise and support size."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from rmlop_dask.method.compiled.jit import kernel
-from rmlop_dask.method.geometry.patch import (
-    Patch,
-    chart,
-    empty_patch,
-    fit,
-    gather,
-    principal_frame,
-    reweigh,
-    set_window,
-    term_count,
-)
-from rmlop_dask.method.geometry.tree import Found, Tree, build, search_buffer
+from rmlop_dask.method.geometry.tree import build
+
+from .noise import NOISE_RADII, LocalScales, Profiles, Readings, fewest_neighbors, profile, read_noise, typical
 
 PROBES = 128
-PROBE_NEIGHBORS = 1024
-NOISE_RADII = 5.5
-"""A patch's radius is at least this many times the noise: a smaller one sees a ball, not a sheet."""
-SHORE_RADII = 3.2
-"""A ball of this many times the noise shows where a blurred border lies, if it holds enough rows."""
+"""Neighbourhoods that stand for the whole cloud. More would see smaller parts of it, and slow a small job."""
 
 _CLEAR_GAP = 3.7
+_SOME_SURFACE = 0.02  # in R³, a cloud has surfaces if this share of its probes are sharp ones, among whatever else
+_DROWNED, _REVEALED = 0.1, 0.6  # the share of probes with a reading: under which fewer rows are tried, and then trusted
+
+
+class Given(NamedTuple):
+    """What the user forces on every place. Lengths are in sketch units."""
+
+    dimension: int | None = None
+    noise: float | None = None
+    radius: float | None = None
+    keep_outliers: bool = False
 
 
 class Scales(NamedTuple):
-    """What is true of the whole cloud. Lengths are in sketch units."""
+    """What is typical of the whole cloud. Lengths are in sketch units."""
 
-    dimension: int
+    dimension: int  # the highest: a place may have a lower one
     noise: float  # standard deviation in one direction
-    radius: float  # the typical radius of the smallest patch: h1, Eq. 4
-    manifold: bool  # whether neighbourhoods are flat at any scale
-    adaptive: bool  # whether patches widen beyond `radius` where the data allow
+    radius: float  # of the smallest patch: h1, Eq. 4
+    least_radius: float  # under which a patch would follow the noise
+    manifold: bool  # whether any neighbourhoods are flat, at any scale
+    given: Given
+    certified: float  # the share of the probes that read a noise,
+    sharp: bool  # and whether any is so thin that no heavy noise can lie on the cloud
     stride: int = 1  # one row in so many is used
-    blurred: bool = False  # whether the noise is wider than the spacing of the rows
 
     @property
-    def border_noise(self) -> float:
-        """How far noise scatters the surface's rows beyond its border. A blurred border has been trimmed."""
-        return 0.0 if self.blurred else self.noise
+    def row_spacing(self) -> float:
+        """At most the side of the cell that a typical row has to itself."""
+        return self.radius * (ball_volume(self.dimension) / fewest_neighbors(self.dimension)) ** (1 / self.dimension)
 
-
-def fewest_neighbors(dimension: int) -> int:
-    """How many rows the smallest patch holds."""
-    return math.ceil(2.6 * term_count(dimension)) if dimension > 1 else 5
+    @property
+    def adaptive(self) -> bool:
+        """Whether patches widen beyond `radius` where the data allow."""
+        return self.given.radius is None
 
 
 def ball_volume(dimension: int) -> float:
@@ -56,32 +55,66 @@ def ball_volume(dimension: int) -> float:
     return math.pi ** (dimension / 2) / math.gamma(dimension / 2 + 1)
 
 
-def estimate_scales(
-    around: np.ndarray, dimension: int | None, noise: float | None, given_radius: float | None
-) -> Scales:
-    """Estimate what is not given. `around` is (probes, neighbours, sketch): offsets, nearest first."""
+def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given) -> Scales:
+    """Estimate what is not given. `around` is (probes, neighbours, sketch): offsets from `centers`, nearest first."""
+    probes, most, sketch = around.shape
+    listed = build(around.reshape(-1, sketch), leaf=probes * most)[0]  # one leaf, which keeps the order
+
+    def nearest(some: np.ndarray, count: int) -> np.ndarray:
+        return (some[:, None] * most + np.arange(count)).astype(np.int32)
+
+    def probe(dimension: int) -> tuple[Profiles, Readings]:
+        profiles = profile(listed, np.zeros((probes, sketch)), dimension, most, nearest, whole=True)
+        return profiles, read_noise(profiles, centers, dimension)
+
     found, manifold = _dimension(around)
-    dimension = dimension or found
-    _, most, sketch = around.shape
-    first = min(fewest_neighbors(dimension), most)
-    patch, rows = empty_patch(sketch, sketch, dimension, most), around.reshape(-1, sketch)
-    listed = build(rows, leaf=len(rows))[0]  # one leaf, which keeps the order
-    trials: list[tuple[float, float, int]] = []
-    for count in (first << level for level in range((most // first).bit_length())):
-        misfit2, radius, filled = np.median(_probe_fits(around, listed, count, patch, search_buffer(most)), axis=0)
-        level = math.sqrt(misfit2 / max(sketch - dimension, 1)) if noise is None else noise
-        if filled > 0.04 or 2 * count > most // 4:  # a piece of one scan line says nothing of the sheet
-            trials.append((level, float(radius), count))
-            if radius >= NOISE_RADII * level:
-                break
-    level, radius, count = min(trials, key=lambda trial: trial[0] / trial[1] if trial[1] else 0)
-    blurred = manifold and dimension > 1 and count * (SHORE_RADII * level) ** dimension > 45 * radius**dimension
-    return Scales(dimension, float(level), given_radius or radius, manifold, given_radius is None, 1, bool(blurred))
+    dimension = given.dimension or found
+    profiles, readings = probe(dimension)
+    if sketch == 3 and dimension != 2 and not given.dimension:  # a scene is often mostly foliage, or mostly poles
+        sheets = probe(2)
+        if _surface_share(*sheets, among_curves=found == 1) >= _SOME_SURFACE:
+            dimension, (profiles, readings) = 2, sheets
+    certified = float(readings.valid.mean())
+    usual = _thinnest(profiles) if sketch > 3 or not certified else typical(readings)
+    # One direction across the manifold cannot tell noise from shape but by a plateau. Many directions can.
+    noise = float(usual.noise) * (sketch > 3 or certified > 0) if given.noise is None else given.noise
+    radius, least = float(usual.radius), float(usual.least_radius) * (noise > 0)
+    if given.noise is not None:
+        radius, least = max(radius, NOISE_RADII * noise), NOISE_RADII * noise
+    manifold = manifold or given.dimension is not None
+    return Scales(
+        dimension, noise, given.radius or radius, least, manifold, given, certified, readings.sharp.any().item()
+    )
 
 
 def is_drowned(scales: Scales, sketch: int) -> bool:
     """Whether the rows may be so dense that a neighbourhood sees only their noise, and fewer would show more."""
-    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and scales.radius < 5 * scales.noise)
+    hidden = scales.certified < _DROWNED and not scales.sharp and (sketch <= 3 or scales.radius < 5 * scales.noise)
+    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and hidden)
+
+
+def is_revealed(coarse: Scales, fine: Scales, sketch: int) -> bool:
+    """Whether the `coarse` scales, of fewer rows, show a manifold that noise hid from the `fine` ones."""
+    shown = coarse.manifold and (sketch > 3 or coarse.certified >= _REVEALED)
+    return shown and coarse.dimension <= min(fine.dimension, sketch - 1)
+
+
+def _surface_share(profiles: Profiles, readings: Readings, among_curves: bool) -> float:
+    """The share of probes that see a surface. A curve's noise and turns look like one, but not sharp and close up."""
+    near = readings.radius <= profiles.radius[:, :2].max(1)
+    return float(np.mean(readings.sharp & (readings.noise > 0) & near if among_curves else readings.valid))
+
+
+def _thinnest(profiles: Profiles) -> LocalScales:
+    """The median probe at the first width at which it is thin, or else at its thinnest."""
+    trials = []
+    for width, count in enumerate(profiles.counts):
+        misfit, radius, roundness = (np.median(values[:, width]) for values in profiles[1:4])
+        if np.isfinite(misfit) and (roundness > 0.04 or 8 * count > profiles.counts[-1]):
+            trials.append(LocalScales(misfit, radius, min(NOISE_RADII * misfit, radius)))
+            if radius >= NOISE_RADII * misfit:
+                break
+    return min(trials, key=lambda trial: float(trial.noise / trial.radius))
 
 
 def tails_off(around: np.ndarray) -> bool:
@@ -108,7 +141,8 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
         for level in range(first + 1, len(counts)):
             wider = spectra[level]
             near = counts[level] <= min(128, most // 4)
-            if near and dimension + 1 < sketch and wider[dimension] > 0.35 and gaps[level, dimension] > 8:
+            flat = near and dimension + 1 < sketch and gaps[level : level + 2, dimension].min() > 8
+            if flat and wider[dimension] > 0.35:
                 return dimension + 1, True
         return dimension, True
     # A sparse, winding curve is straight over only a few rows. So, nearly, is a sparse sheet, but it is flat beyond.
@@ -132,30 +166,3 @@ def _spectrum(around: np.ndarray) -> np.ndarray:
     scatter = around.transpose(0, 2, 1) @ around - sums.transpose(0, 2, 1) * sums / around.shape[1]
     variances = np.linalg.eigvalsh(scatter)[:, ::-1]
     return np.median(np.maximum(variances, 0) / np.maximum(variances[:, :1], 1e-300), axis=0)
-
-
-@kernel
-def _probe_fits(around: np.ndarray, listed: Tree, count: int, patch: Patch, found: Found) -> np.ndarray:
-    """For each probe, a quadric on `count` rows: its misfit², its radius, and how round its footprint is."""
-    results = np.empty((len(around), 3))
-    for i in range(len(around)):
-        radius2 = 1e-300
-        for a in range(around.shape[2]):
-            radius2 += around[i, count - 1, a] ** 2
-        for j in range(count):
-            found.index[j] = i * around.shape[1] + j
-        padded = gather(patch, listed, found, count, around[i, 0], np.sqrt(radius2))
-        for j in range(padded):
-            patch.weights[j] = patch.basis[0, j]
-        principal_frame(patch, padded)
-        chart(patch, padded)
-        reach2 = 1e-12
-        for j in range(count):
-            reach2 = max(reach2, patch.radius2[j])
-        set_window(patch, padded, 1.5 * reach2)
-        reweigh(patch, padded, np.inf)
-        misfit2, effective = fit(patch, padded)
-        results[i, 0] = misfit2 * radius2 / max(1 - len(patch.basis) / effective, 0.2)
-        results[i, 1] = np.sqrt(reach2 * radius2)
-        results[i, 2] = patch.spreads[len(patch.frame) - 1] / (patch.spreads[0] + 1e-30)
-    return results

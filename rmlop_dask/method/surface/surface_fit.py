@@ -1,244 +1,141 @@
 """From rows to the surface that they sample.
 
 The paper's attraction draws a point to the L1 median of its neighbours within one global h1. That shrinks
-whatever is curved, and no one h1 suits a whole cloud. Here rows go to robust quadrics instead, level by
-level: each level fits wider patches to the rows as the last level left them, and is believed, place by
-place, as far as it moves them by no more than their remaining noise explains.
+whatever is curved, and no one h1 suits a whole cloud. Here rows go to robust quadrics instead, as far as the noise
+round them explains, and a row on no manifold stays where it is.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rmlop_dask.method.compiled.jit import kernel
-from rmlop_dask.method.geometry.patch import (
-    Patch,
-    chart,
-    empty_patch,
-    fit,
-    gather,
-    regress,
-    reweigh,
-    set_window,
-    sizes,
-    tangents,
-)
-from rmlop_dask.method.geometry.tree import (
-    TILE,
-    Found,
-    Tree,
-    build,
-    points_at,
-    prune,
-    query,
-    read,
-    restore,
-    search,
-    search_buffer,
-)
+from rmlop_dask.method.geometry.patch import empty_patch
+from rmlop_dask.method.geometry.tree import Tree, build, points_at, query, search_buffer
 
-from .first_fit import (
-    BEST,
-    COVERED,
-    MOST_NEIGHBORS,
-    PatchSums,
-    core_share,
-    empty_sums,
-    first_level,
-    home_frames,
-    tally,
-    vote,
-)
-from .outliers import inliers, spilled, strays
-from .scales import Scales, ball_volume, fewest_neighbors
+from .first_fit import CERTAIN, MISFIT2, NOISE_SLACK, RADIUS, SAY, TRUST, VARIANCE, Rules, first_level, refuted
+from .footprints import Workspace
+from .noise import LocalScales, fewest_neighbors, local_scales, same_everywhere
+from .outliers import strays, take_back
+from .patch_sums import MOST_NEIGHBORS, NO_PATCH, PatchSums, core_share, empty_sums, home_frames
+from .scales import Scales, ball_volume
 from .surface import Surface
+from .widening import NEVER, RowState, move, widen
 
-_MOST_LEVELS = 9
-_PROMISING = 1.3  # a patch whose misfit is under this many times the expected one is tried wider
-_SPARSEST = 30  # rows more than so many times sparser than is typical back only their own surroundings
+_LEAST_TRUST = 0.05  # a row whose weights in all first patches sum to less is on none of them
+_WIDENED = 1.4  # told the dimension, a patch so many times wider than the density calls for backs the gap that it spans
+_WIDE = 1.5  # a row in patches of so many times the local radius may be far sparser than the sheets round it,
+_FAR_SPARSER = 2.5  # and is, at so many times their spacing
+_PITCH_ROWS = 4  # neighbours that give a row's own spacing: few, so that on a scan line it is that along the line
+_WIDEST = 1.6  # no sheet's spacing is over so many times the local one, or a few rows would back webs between wires
+_STEADY_ROWS = 48  # a curve's patches hold few rows, so its spacing is averaged over so many
+_SCATTER_ROWS = 9  # so many neighbours give the spacing of a row on no manifold
 
 
-def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales, total: int) -> tuple[Surface, np.ndarray]:
-    """The surface that `rows` sample, and the row behind each of its points. `total` counts the whole cloud."""
-    dimension, unit, count = scales.dimension, scales.radius, len(rows)
+class FittedSurface(NamedTuple):
+    """All rows of a fit."""
+
+    surface: Surface
+    source: np.ndarray  # the row behind each point
+    strays: np.ndarray  # the places of the outliers
+
+
+def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales) -> FittedSurface:
+    """The surface that `rows` sample."""
+    dimension, unit = scales.dimension, scales.radius
     patch, found = empty_patch(rows.shape[1], sketch, dimension, MOST_NEIGHBORS), search_buffer(MOST_NEIGHBORS)
+    room = Workspace(patch, found, search_buffer(1), np.zeros(sketch), np.zeros(sketch))
     # This is the largest task of a run, so each array that grows with the rows is let go before the next is made.
     tree, source = build(rows, sketch)
     del rows
-    summed = empty_sums(count, patch)
-    parts, patches = first_level(tree, scales, fewest_neighbors(dimension), core_share(dimension), patch, found, summed)
-    kept = np.flatnonzero(inliers(summed.sums, parts, scales, total))
-    del parts
-    if len(kept) < count:
-        tree, source = prune(tree, kept), source[kept]
-        summed = PatchSums._make([*(values.take(kept, axis=0) for values in summed[:4]), summed.quadrics])
-    littered = len(kept) < 0.995 * count
-    del kept
-
-    state = _first_state(tree, summed, unit)
-    wide = state.radius > 1.5
-    tree = _widen(tree, state, scales, patches, patch, found, summed)
-    spacing, variance = (
-        _steady(tree, state.spacing, dimension) * np.float32(unit),
-        state.variance.astype(float) * unit**2,
-    )
+    usual = LocalScales(*np.array([scales.noise, unit, scales.least_radius]))
+    is_local = scales.manifold and dimension < sketch and not scales.given.noise
+    local = local_scales(tree, dimension, usual) if is_local else same_everywhere(usual, tree.size)
+    summed, noise = empty_sums(tree.size, patch), local.noise
+    patches, certain = _cover(tree, local, scales, room, summed)
+    apart = _far_sparser(tree, summed, local, scales)
+    summed.home[apart] = NO_PATCH
+    state = _first_state(summed, noise / np.float32(unit), certain)
+    state.dimension[apart] = NEVER
+    least, most = _spacing_limits(state.radius * np.float32(unit), local, scales)
+    del local
+    move(tree, state.first_shift, unit)
+    tree = widen(tree, state, scales, patches, room, summed)
+    own = summed.dimensions[summed.home]
+    doubted = np.flatnonzero(~state.certain | (own == 0))
+    np.clip(state.spacing, least / unit, most / unit, out=state.spacing, where=own == dimension)
+    del least, most
+    spacing, variance = _steady(tree, state.spacing * np.float32(unit), own, dimension), state.variance.astype(float)
     summed = summed._replace(shifts=summed.shifts[:0].copy(), sums=summed.sums[:0].copy())
     del state
-    surface = Surface(tree, home_frames(summed, patch), spacing, variance)
-    del tree, summed
-
-    if scales.manifold and len(source) and (littered or dimension > 1):
-        rough = variance > (3 if littered else 6) * np.median(variance[::8])
-        doubted = np.flatnonzero(wide | rough | (spacing > 1.4 * np.median(spacing[::8])))
-        surface, source = _without(surface, source, strays(surface, doubted, scales.noise, littered))
-    if scales.blurred and len(source):
-        surface, source = _without(surface, source, spilled(surface, scales.noise))
-    return surface, source
+    surface = Surface(tree, home_frames(summed, patch), spacing, variance * unit**2, own, noise)
+    del summed
+    surface = take_back(surface)
+    lost = doubted[:0] if scales.given.keep_outliers else strays(surface, doubted)
+    return FittedSurface(surface, source, lost)
 
 
-def _without(surface: Surface, source: np.ndarray, lost: np.ndarray) -> tuple[Surface, np.ndarray]:
-    if not len(lost):
-        return surface, source
-    kept = np.delete(np.arange(len(source)), lost)
-    return Surface(prune(surface.tree, kept), *(values.take(kept, axis=0) for values in surface[1:])), source[kept]
+def _cover(
+    tree: Tree, local: LocalScales, scales: Scales, room: Workspace, summed: PatchSums
+) -> tuple[int, np.ndarray]:
+    """Fit the first level, and leave homeless the rows on no manifold. Return the patches, and the certain rows."""
+    if not scales.manifold:
+        return NO_PATCH + 1, np.zeros(tree.size, bool)
+    dimension, forced = scales.dimension, scales.given.dimension is not None
+    rules = Rules(fewest_neighbors(dimension), core_share(dimension), scales.radius, scales.adaptive, forced)
+    verdicts = first_level(tree, local, rules, room, summed)
+    homeless = summed.sums[:, TRUST] <= _LEAST_TRUST
+    if not forced:
+        homeless |= refuted(tree, verdicts, summed.dimensions, dimension)[summed.home]
+    summed.home[homeless] = NO_PATCH
+    return len(verdicts.centers), verdicts.evidence[summed.home] == CERTAIN
 
 
-def _steady(tree: Tree, spacing: np.ndarray, dimension: int) -> np.ndarray:
-    """The spacings, in typical radii, less noisy on a curve, and never so wide that a few rows back open air."""
-    if dimension == 1:  # a curve's patches hold few rows
-        count, points = min(48, tree.size), points_at(tree, np.arange(tree.size))
-        spacing = spacing[query(tree, points, count, np.inf, search_buffer(count))[0]].sum(1) / max(count, 1)
-    typical = (ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension)
-    return np.minimum(spacing, np.float32(typical * max(_SPARSEST ** (1 / dimension), 2.5)))
+def _row_spacing(dimension: int) -> float:
+    """The side of a row's cell, in radii of the smallest patch."""
+    return float((ball_volume(dimension) / fewest_neighbors(dimension)) ** (1 / dimension))
 
 
-class _State(NamedTuple):
-    """The rows between levels. All else has its lengths in units of the typical first radius."""
-
-    first_shift: np.ndarray
-    noise2: np.ndarray  # of the input, over all directions across the manifold
-    variance: np.ndarray
-    radius: np.ndarray
-    spacing: np.ndarray
-    growing: np.ndarray  # whether a wider patch is worth trying
+def _spacing_limits(radius: np.ndarray, local: LocalScales, scales: Scales) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most spacing of rows whose first patches have a `radius`. It sets the gaps that they back."""
+    cell = np.float32(_row_spacing(scales.dimension))
+    if scales.given.dimension:
+        return radius * (radius > _WIDENED * local.least_radius) * (cell / _WIDENED), np.full_like(radius, np.inf)
+    return np.zeros_like(radius), local.radius * (cell * _WIDEST if scales.dimension > 1 else np.inf)
 
 
-def _first_state(tree: Tree, summed: PatchSums, unit: float) -> _State:
-    """What the first level says of each row, which is moved as it says."""
-    noise2, variance, radius, spacing = (summed.sums[:, s] / summed.sums[:, 1] for s in (2, 3, 4, 4))
-    shifts = summed.shifts / summed.sums[:, 1:2]
-    _move(tree, shifts, unit)
-    return _State(shifts, noise2, variance, radius, spacing, np.ones(tree.size, bool))
+def _far_sparser(tree: Tree, summed: PatchSums, local: LocalScales, scales: Scales) -> np.ndarray:
+    """The rows so much sparser than the sheets round them that they are none, however flat: flying pixels, say."""
+    dimension, sums = scales.dimension, summed.sums
+    if scales.given.dimension or dimension == 1 or tree.size <= _PITCH_ROWS:
+        return np.zeros(0, np.intp)
+    wide = sums[:, RADIUS] * np.float32(scales.radius) > _WIDE * local.radius * sums[:, SAY]
+    rows = np.flatnonzero((wide & (summed.dimensions[summed.home] == dimension)) | (summed.home == NO_PATCH))
+    reach = query(tree, points_at(tree, rows), _PITCH_ROWS + 1, np.inf, search_buffer(_PITCH_ROWS + 1))[1].max(1)
+    pitch = reach * (ball_volume(dimension) / _PITCH_ROWS) ** (1 / dimension)
+    return rows[pitch > _FAR_SPARSER * _row_spacing(dimension) * local.radius[rows]]
 
 
-def _widen(
-    tree: Tree, state: _State, scales: Scales, patches: int, patch: Patch, found: Found, summed: PatchSums
-) -> Tree:
-    """Fit level after level, for as long as any row gains by it."""
-    dimension, unit, core = scales.dimension, scales.radius, core_share(scales.dimension)
-    growth = min(1.65, 3 ** (1 / dimension))
-    # The window's integral over the unit ball turns its weight into a density.
-    volume = ball_volume(dimension) * 8 / ((dimension + 2) * (dimension + 4))
-    tree = restore(tree.axes, tree.nodes, tree.rest)
-    for level in range(_MOST_LEVELS):
-        state.radius[:] *= growth
-        summed.shifts[:], summed.sums[:], summed.sums[:, BEST] = 0, 0, 0.1
-        patches = _next_level(tree, state, unit, 0.45 if level == 0 else 0.65, core, patches, patch, found, summed)
-        _accept(state, summed, scales.adaptive, level == 0, growth**-dimension, volume, patch)
-        _move(tree, summed.shifts, unit)
-        tree = restore(tree.axes, tree.nodes, tree.rest)
-        if not (scales.adaptive and state.growing.any()):
-            break
-    return tree
+def _first_state(summed: PatchSums, noise: np.ndarray, certain: np.ndarray) -> RowState:
+    """What the first level says of each row."""
+    housed, (_, sketch, _) = summed.home != NO_PATCH, summed.quadrics.shape
+    share = housed / (summed.sums[:, SAY] + np.float32(1e-30))
+    misfit2, variance, radius = (summed.sums[:, column] * share for column in (MISFIT2, VARIANCE, RADIUS))
+    own = summed.dimensions[summed.home]
+    noise2 = noise**2 * np.maximum(sketch - own, 1).astype(np.float32)
+    variance = np.where(housed, variance, noise2)
+    noise2 = np.where(housed, np.minimum(misfit2, np.float32(NOISE_SLACK) * noise2), noise2)
+    return RowState(summed.shifts * share[:, None], noise2, variance, radius, radius.copy(), own, housed, certain)
 
 
-@kernel
-def _move(tree: Tree, shifts: np.ndarray, unit: float) -> None:
-    for first in range(0, len(shifts), TILE):
-        for a in range(shifts.shape[1]):
-            values = tree.axes[a] if a < len(tree.axes) else tree.rest[a - len(tree.axes)]
-            for i in range(np.uint64(first), np.uint64(min(first + TILE, len(shifts)))):
-                values[i] += unit * shifts[i, a]
-
-
-@kernel
-def _next_level(
-    tree: Tree,
-    state: _State,
-    unit: float,
-    usual: float,
-    core: float,
-    number: int,
-    patch: Patch,
-    found: Found,
-    summed: PatchSums,
-) -> int:
-    """Cover the growing rows with patches, numbered from `number`, and return the next number.
-
-    Noise alone leaves a patch a misfit of about `usual` times its rows' variance. The sums become:
-    weight, and the weighted belief, promise, misfit over the input's noise, and density.
-    """
-    dimension, sketch, terms, columns = sizes(patch)
-    here, said = patch.origin, np.zeros(6, np.float32)
-    for center in range(len(state.growing)):
-        if not state.growing[center] or summed.sums[center, COVERED] > (1 - core) ** 2:
-            continue
-        read(tree, center, here)
-        radius2 = (unit * state.radius[center]) ** 2
-        count = search(tree, here, MOST_NEIGHBORS + 0 * center, radius2, found)
-        if count == MOST_NEIGHBORS:
-            radius2 = 0.0
-            for j in range(count):
-                radius2 = max(radius2, found.distance2[j])
-        padded, to_patch = gather(patch, tree, found, count, here, np.sqrt(radius2)), unit * unit / radius2
-        tangents(patch, summed.quadrics[summed.home[center]], summed.place[center])
-        chart(patch, padded)
-        # Start from the rows near the centre's own plane, so that another sheet or face is left out.
-        for j in range(padded):
-            along = patch.radius2[j]
-            patch.radius2[j] += patch.misfit2[j]
-            patch.misfit2[j] -= np.float32(0.05) * along
-        set_window(patch, padded, 1.0)
-        tolerance2 = 9 * state.noise2[center] * to_patch + 1e-5
-        reweigh(patch, padded, tolerance2)
-        misfit2, effective = fit(patch, padded)
-        if reweigh(patch, padded, max(tolerance2, 12 * misfit2)) > 0.01 * effective:
-            misfit2, effective = fit(patch, padded)
-
-        total, variance, noise2 = np.float32(1e-30), np.float32(0.0), np.float32(0.0)
-        for j in range(count):
-            total += patch.weights[j]
-            variance += patch.weights[j] * state.variance[found.index[j]]
-            noise2 += patch.weights[j] * state.noise2[found.index[j]]
-        surprise = (misfit2 + 1e-13) / (usual * variance / total * to_patch + 1e-13)
-        belief = min(surprise**-1.3, 1.0) if effective > 1.5 * terms else 0.0
-        if belief > 0.05 and number < len(summed.quadrics):
-            regress(patch, padded, sketch, columns)
-            vote(summed, patch, found, count, number, belief * belief / np.sqrt(to_patch), belief * belief)
-            number += 1
-        said[0], said[1], said[2] = 1.0, belief, belief > 0 and surprise < _PROMISING and count < MOST_NEIGHBORS
-        said[3], said[4] = min(misfit2 / (noise2 / total * to_patch + 1e-13), 8.0), total * to_patch ** (dimension / 2)
-        tally(summed, patch, found, count, said)
-    return number
-
-
-@kernel
-def _accept(
-    state: _State, summed: PatchSums, moving: bool, first: bool, gain: float, volume: float, patch: Patch
-) -> None:
-    """Make each shift as long as its row's patches are believed; a patch leaves `gain` of the variance."""
-    dimension, _, _, columns = sizes(patch)
-    for row in range(len(state.growing)):
-        sums = summed.sums[row]
-        weight, belief, promise, excess, density = sums[0], sums[1], sums[2], sums[3], sums[4]
-        detail = 0.0
-        if first:
-            if density > 1e-20:
-                state.spacing[row] = (volume * weight / density) ** (1 / dimension)
-            # Where a wider patch is far off, much of what the first level took for noise was detail.
-            detail = min(max((excess / (weight + 1e-30) - 0.7) / 1.6, 0.0), 1.0)
-        factor, undone = np.float32(moving / (belief + 0.04)), np.float32(moving * detail)
-        for a in range(columns):
-            summed.shifts[row, a] = factor * summed.shifts[row, a] - undone * state.first_shift[row, a]
-        state.variance[row] *= gain + (1 - gain) * (1 - belief / (weight + 0.04)) ** 2
-        state.growing[row] &= promise > 0.5 * weight + 0.02
+def _steady(tree: Tree, spacing: np.ndarray, own: np.ndarray, dimension: int) -> np.ndarray:
+    """The spacings, with those of rows on no manifold measured, and those on a curve made less noisy."""
+    scatter, curved = np.flatnonzero((own == 0) | (spacing == 0)), np.flatnonzero(own == 1)
+    if len(scatter):
+        count = min(_SCATTER_ROWS, tree.size)
+        reach = query(tree, points_at(tree, scatter), count, np.inf, search_buffer(count))[1].max(1)
+        spacing[scatter] = reach * (ball_volume(dimension) / count) ** (1 / dimension)
+    if len(curved):
+        points, count = points_at(tree, curved), min(_STEADY_ROWS, len(curved))
+        lines, order = build(points)
+        spacing[curved] = spacing[curved[order]][query(lines, points, count, np.inf, search_buffer(count))[0]].mean(1)
+    return spacing
