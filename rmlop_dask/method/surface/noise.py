@@ -160,8 +160,7 @@ def typical(readings: Readings) -> LocalScales:
 
 def local_scales(tree: Tree, dimension: int, usual: LocalScales) -> LocalScales:
     """Probe the rows of `tree`, and give each the median of the nearest readings; with none, the `usual` values."""
-    count = min(max(tree.size // _POOL_ROWS = 1200  # and they stand for at least so many rows, since probes that overlap err alike
-_ROWS_PER_PROBE, _FEWEST_PROBES), tree.size)
+    count = min(max(tree.size // _ROWS_PER_PROBE, _FEWEST_PROBES), tree.size)
     centers = points_at(tree, (2 * np.arange(count) + 1) * tree.size // (2 * count))
     most = widest_probe(tree.size)
     found = search_buffer(most)
