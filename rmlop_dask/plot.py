@@ -19,7 +19,9 @@ from .io.common.files import require
 from .io.inputs.sources import open_source
 from .params import parse_holes
 from .results.result import Result
-from .show.scene import DATA, FILL, INPUT, Marking, Scene, make_scene
+from .show.page import BINS
+from .show.scene import DATA, FILL, INPUT, OUTLIER, Extras, Marking, Moves, Scene, make_scene
+from .show.section import make_section
 
 Angles = tuple[float, float] | None
 
@@ -46,6 +48,49 @@ def before_after(result: Result, points: Any, ax: Any = None, *, angles: Angles 
 def repaired(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
     """The result, with its fill or its outliers coloured."""
     return _Canvas(ax, make_scene(result, **options), angles, "Repaired" if result.is_sample else "Smoothed").repaired()
+
+
+def deviation(result: Result, points: Any, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
+    """The input `points`, coloured by how far each moved, with a cross on each outlier or dropped row.
+
+    For a new sample, that is a row's distance from the repaired manifold.
+    """
+    scene, moves = _with_moves(result, points, options)
+    canvas = _Canvas(ax, scene, angles, "Distance moved")
+    canvas.scale(moves.kept, "distance moved", moves.most, scene.before[~moves.lost])
+    return canvas.crosses(scene.before[moves.lost], moves.lost_name)
+
+
+def movement(result: Result, points: Any, ax: Any = None, **options: Any) -> Any:
+    """A histogram of the distances that `deviation` shows, for the rows that moved."""
+    moves, ax = _with_moves(result, points, options)[1], _or_new(ax)
+    moved = moves.kept[moves.kept > 0]
+    ax.hist(np.minimum(moved, moves.most), BINS, range=(0, moves.most), color=DATA)
+    title = f"Moved: {len(moved):,} of {len(moves.distance):,} rows drawn"
+    ax.set(xlabel="distance moved; the last bar has all that moved further", ylabel="rows", title=title)
+    return ax
+
+
+def section(
+    result: Result, points: Any, ax: Any = None, *, line: Any = None, width: float | None = None, **options: Any
+) -> Any:
+    """A thin, upright slice with all the points in it: the input `points` in grey, and the result over them.
+
+    Args:
+        line: Its two ends on the first two axes. By default it follows the first, through the middle or the `hole`.
+        width: Its thickness; by default the support size.
+    """
+    (scene, cut), ax = make_section(result, points, line, width, **options), _or_new(ax)
+    marking, after, style = Marking.of(scene), cut.place(scene.after), {"linewidths": 0, "rasterized": True}
+    ax.scatter(*cut.place(scene.before).T[:2], s=14, color=INPUT, alpha=0.45, label="input", **style)
+    for rows, name, colour in zip((~marking.marked, marking.marked), marking.names, marking.colours, strict=True):
+        if rows.any():
+            ax.scatter(*after[rows].T[:2], s=5, color=colour, label=f"result: {name}", **style)
+    start, end = (", ".join(f"{value:.8g}" if abs(value) > 1e3 else f"{value:.3g}" for value in at) for at in cut[:2])
+    ax.set(title=f"Section, {cut.width:.3g} thick", xlabel=f"along the line from ({start}) to ({end})")
+    ax.set_ylabel(scene.labels[2], parse_math=False)
+    ax.legend(fontsize="small", markerscale=2)
+    return ax
 
 
 def tau(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
@@ -106,6 +151,13 @@ def convergence(result: Result, ax: Any = None) -> Any:
     return ax
 
 
+def _with_moves(result: Result, points: Any, options: dict[str, Any]) -> tuple[Scene, Moves]:
+    scene = make_scene(result, points, extras=Extras(moves=True), **options)
+    if scene.moves is None:
+        raise InputError("points must be the result's input, to show how far its rows moved")
+    return scene, scene.moves
+
+
 def _pyplot() -> Any:
     return require("matplotlib.pyplot", "Plotting")
 
@@ -126,7 +178,7 @@ class _Canvas:
         self.ax, self.scene = _or_new(ax), scene
         self._camera = np.eye(3)[:, :2]
         if len(scene.labels) == 3:
-            up, turn = np.radians(angles or scene.angles)
+            up, turn = np.radians(angles or scene.axes.angles)
             toward = np.array([np.cos(up) * np.cos(turn), np.cos(up) * np.sin(turn), np.sin(up)])
             right = np.array([-np.sin(turn), np.cos(turn), 0])
             self._camera = np.array([right, np.cross(toward, right), toward])
@@ -162,11 +214,19 @@ class _Canvas:
             self.ax.legend(keys, marking.names, loc="upper right", fontsize="small", handletextpad=0)
         return self.ax
 
-    def scale(self, values: np.ndarray, label: str, most: float) -> Any:
+    def scale(self, values: np.ndarray, label: str, most: float, points: np.ndarray | None = None) -> Any:
         colours = _pyplot().get_cmap("viridis").with_extremes(bad=INPUT)
         scale = _pyplot().cm.ScalarMappable(_pyplot().Normalize(0, most), colours)
         self.ax.figure.colorbar(scale, ax=self.ax, label=label, shrink=0.7)
-        return self.dots(self.scene.after, scale.to_rgba(values), haze=0.25)
+        return self.dots(self.scene.after if points is None else points, scale.to_rgba(values), haze=0.25)
+
+    def crosses(self, points: np.ndarray, label: str) -> Any:
+        if len(points):
+            self.ax.scatter(
+                *(self._camera @ points.T)[:2], s=12, color=OUTLIER, marker="x", linewidths=0.8, label=label
+            )
+            self.ax.legend(loc="upper right", fontsize="small", handletextpad=0)
+        return self.ax
 
     def marks(self) -> Any:
         box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": "none", "alpha": 0.85}

@@ -15,6 +15,8 @@ from .text import describe, hole_lines, table
 if TYPE_CHECKING:
     from rmlop_dask.engine.planning import Plan
 
+_MOST_NAMED = 4  # inputs in a report's title
+
 
 @click.command()
 @inputs_and_output()
@@ -101,7 +103,9 @@ def _solve(
     with shared.cluster(options):
         result = getattr(api, verb)(list(inputs), store=output, load=report is not None, **shared.given(options))
         if report is not None:
-            result.report(report, source_name=", ".join(map(_short_name, inputs)), force=options["force"])
+            reading = {name: options[name] for name in ("columns", "classes", "key", "storage_options")}
+            name = ", ".join(map(_short_name, inputs)) if len(inputs) <= _MOST_NAMED else f"{len(inputs):,} files"
+            result.report(report, list(inputs), source_name=name, force=options["force"], **reading)
     click.echo(json.dumps(result.summary, indent=1) if as_json else describe(result.summary))
 
 

@@ -23,7 +23,6 @@ from rmlop_dask.io.outputs.places import check_output
 from rmlop_dask.io.outputs.replacing import replacing
 from rmlop_dask.params import Hole
 from rmlop_dask.show import page, tables
-from rmlop_dask.show.scene import make_scene
 
 from . import projection
 from .hole_list import HoleList
@@ -208,19 +207,24 @@ class Result:
         return np.where(facing[:, None] < 0, -normals, normals)
 
     def view(self, points: Any = None, **options: Any) -> page.View:
-        """A view that rotates in a notebook, and can switch to the input `points` if they are given.
+        """A view that rotates in a notebook, and shows what changed if the input `points` are given.
 
         The options are `axes`, `hole` and `max_points`, as in `rmlop_dask.plot`.
         """
-        return page.view(make_scene(self, points, **options))
+        return page.view(self, points, options)
 
-    def report(self, path: Place, *, source_name: str | None = None, force: bool = False) -> None:
-        """Write one HTML page that works offline: the rotating view, the holes, the estimates and the timings."""
+    def report(
+        self, path: Place, points: Any = None, *, source_name: str | None = None, force: bool = False, **reading: Any
+    ) -> None:
+        """Write one HTML page that works offline: the rotating view, the holes, the estimates and the timings.
+
+        Given the input `points`, and the run's options for `reading` them, it also shows what changed.
+        """
         file = Path(path).expanduser()
         if file.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report's name must end in .html, and is {os.fspath(path)!r}")
         check_output(file, (), force, lambda _: False)
-        html = page.report(make_scene(self), self.summary, self._headline, source_name)
+        html = page.report(self, points, reading, self._headline, source_name)
         with replacing(Folder.at(file)) as stream:
             stream.write(html.encode("utf-8", "replace"))
 

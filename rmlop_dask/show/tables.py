@@ -29,14 +29,18 @@ _ESTIMATES = {"manifold": "a manifold was seen", "rank": "directions kept", "nei
 _NOTEBOOK_HOLES = 20  # so that a result fits a screen
 
 
-def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = ()) -> str:
-    """A table whose first column names its rows."""
+def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = (), first_mark: int | None = None) -> str:
+    """A table whose first column names its rows. With `first_mark`, a click on a row takes the view to its mark."""
     lines = ["<tr>" + "".join(f"<th>{escape(name)}</th>" for name in head) + "</tr>"] if head else []
-    lines += [f"<tr><th>{_text(name)}</th>{''.join(f'<td>{_text(v)}</td>' for v in rest)}</tr>" for name, *rest in rows]
+    for mark, (name, *rest) in enumerate(rows, first_mark or 0):
+        start = f"<tr><th>{_text(name)}"
+        if first_mark is not None:
+            start = f'<tr data-mark="{mark}"><th><button type="button" title="Go there">{_text(name)}</button>'
+        lines.append(f"{start}</th>{''.join(f'<td>{_text(value)}</td>' for value in rest)}</tr>")
     return f"<table>{''.join(lines)}</table>"
 
 
-def holes_table(holes: Sequence[Mapping[str, Any]], most: int) -> str:
+def holes_table(holes: Sequence[Mapping[str, Any]], most: int, first_mark: int | None = None) -> str:
     """Up to `most` entries of a holes file, numbered."""
     if not holes:
         return "<p>No holes.</p>"
@@ -49,7 +53,7 @@ def holes_table(holes: Sequence[Mapping[str, Any]], most: int) -> str:
         for number, hole in enumerate(holes[:most])
     ]
     more = f"<p>and {len(holes) - most:,} more</p>" if len(holes) > most else ""
-    return table(rows, ("hole", "center", "radius", "status", "fill", "points", "confidence")) + more
+    return table(rows, ("hole", "center", "radius", "status", "fill", "points", "confidence"), first_mark) + more
 
 
 def counts_table(summary: Mapping[str, Any]) -> str:

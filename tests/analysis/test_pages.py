@@ -21,6 +21,8 @@ DRIVER = """<!doctype html><meta charset="utf-8"><pre></pre><script>
 function drive(page) {
   const canvas = page.getElementById("view"), layer = page.getElementById("layer");
   const picture = (index) => { layer.selectedIndex = index; layer.onchange(); return canvas.toDataURL(); };
+  const slice = () => (picture(0), page.getElementById("section").toDataURL());
+  const fire = (type, how) => canvas.dispatchEvent(new PointerEvent(type, { buttons: 1, ...how }));
   const first = picture(0), pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
   const seen = { data: 0, fill: 0, text: page.body.innerText, markup: page.querySelectorAll("img, b").length };
   for (let i = 0; i < pixels.length; i += 4) {
@@ -29,8 +31,24 @@ function drive(page) {
   }
   seen.layers = new Set([...layer.options].map((_, index) => picture(index))).size;
   seen.still = picture(0) === first;
-  canvas.dispatchEvent(new PointerEvent("pointermove", { buttons: 1, movementX: 60 }));
-  seen.turned = picture(0) !== first;
+  seen.names = [...layer.options].map((option) => option.text);
+  seen.bars = page.querySelectorAll("#histogram i").length;
+  const box = canvas.getBoundingClientRect();
+  const middle = { clientX: box.x + box.width / 2, clientY: box.y + box.height / 2 };
+  const cut = slice();
+  fire("pointerdown", middle);
+  fire("pointermove", { movementY: 40 });
+  fire("pointerup");
+  seen.dragged = slice() !== cut;
+  page.querySelector("tr[data-mark] button").click();
+  const centre = canvas.getContext("2d").getImageData(canvas.width / 2 - 40, canvas.height / 2 + 12, 80, 30).data;
+  seen.fill_in_the_middle = centre.filter((red, i) => i % 4 === 0 && red > centre[i + 2] + 20).length;
+  seen.measures = page.getElementById("measures").textContent;
+  page.getElementById("home").click();
+  seen.home = picture(0) === first;
+  fire("pointerdown", { clientX: box.x + 5, clientY: box.y + 5 });
+  fire("pointermove", { movementX: 60 });
+  seen.turned = picture(0) !== first && slice() === cut;
   document.querySelector("pre").textContent = JSON.stringify(seen);
 }
 </script><iframe width="900" height="700" src="report.html" onload="drive(this.contentDocument)"></iframe>"""
@@ -102,8 +120,8 @@ def test_a_result_without_its_rows_says_so(globe, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_the_report_draws_and_turns_in_a_browser(named, tmp_path):
-    named.report(tmp_path / "report.html", source_name=MARKUP[0] + ".ply")
+def test_the_report_draws_and_turns_in_a_browser(named, globe, tmp_path):
+    named.report(tmp_path / "report.html", globe.points[:6000], source_name=MARKUP[0] + ".ply")
     (driver := tmp_path / "driver.html").write_text(DRIVER)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync allow-file-access-from-files dump-dom"
@@ -112,7 +130,11 @@ def test_the_report_draws_and_turns_in_a_browser(named, tmp_path):
     page = subprocess.run([*command, driver.as_uri()], capture_output=True, check=True, timeout=120).stdout.decode()
     seen = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", page, re.S)[1]))
     assert seen["data"] > seen["fill"] > 100
-    assert (seen["layers"], seen["still"], seen["turned"], seen["markup"]) == (4, True, True, 0)
+    assert (seen["layers"], seen["still"], seen["turned"], seen["markup"]) == (len(seen["names"]), True, True, 0)
+    assert {"input", "distance moved", "dropped", "dimension"} <= set(seen["names"])
+    assert (seen["bars"], seen["dragged"], seen["home"]) == (32, True, True)
+    assert seen["fill_in_the_middle"] > 50
+    assert seen["measures"].startswith("1.26 long")
     for words in (f"Repair of {MARKUP[0]}.ply", *MARKUP, "filled", "noise", "Timings"):
         assert words in seen["text"]
 

@@ -54,7 +54,8 @@ class Source:
     again costs no more than reading a copy of it. `classes` are those that the blocks keep, if not all.
 
     `blocks` give only the selected rows. Each has its match in `whole_blocks`, which gives all of its rows as the
-    input has them, and marks in `Table.selected` those that the block gives.
+    input has them, and marks in `Table.selected` those that the block gives. `block_rows` has the rows of each whole
+    block, where they are known.
     """
 
     schema: Schema
@@ -64,6 +65,7 @@ class Source:
     cheap: bool = False
     classes: Sequence[int] = ()
     whole_blocks: Sequence[Callable[[], Table] | Any] = ()
+    block_rows: Sequence[int | None] = ()
 
     def check_selected(self, rows: int) -> None:
         """Refuse a selection that left none of the input's rows."""

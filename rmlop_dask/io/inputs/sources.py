@@ -92,7 +92,8 @@ def open_source(
             raise InputError(f"attribute {name!r} has {len(values):,} entries, and the input has {start:,} rows")
     rows = start if extra else reader.rows + start
     kept = selection.classes[1] if selection.classes else ()
-    return Source(schema, rows, blocks, tuple(file.path for file in files), reader.cheap, kept, whole_blocks)
+    paths, counts = tuple(file.path for file in files), [block.rows for block in reader.blocks]
+    return Source(schema, rows, blocks, paths, reader.cheap, kept, whole_blocks, counts)
 
 
 def _block(selection: Selection, read: Any, extra: dict[str, Any], whole: bool) -> Any:
