@@ -10,6 +10,7 @@ import click
 from rmlop_dask.errors import RmlopError
 
 from .batch import batch
+from .impute import impute
 from .inspect import demo, info
 from .project import project
 from .solve import denoise, holes, repair, smooth
@@ -19,7 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(
-    commands=[repair, denoise, smooth, holes, batch, project, info, demo],
+    commands=[repair, denoise, smooth, impute, holes, batch, project, info, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rmlop-dask")

@@ -72,7 +72,14 @@ def changes_lines(summary: Mapping[str, Any]) -> dict[str, str]:
     return {
         "rows": ", ".join(f"{_percent(changes[name])} {words}" for name, words in _SHARES.items() if changes[name]),
         "moved": f"{changes['moved_median']:.3g} at the median, {changes['moved_p99']:.3g} at the 99th percentile",
-    }
+    } | held_out_lines(summary)
+
+
+def held_out_lines(summary: Mapping[str, Any]) -> dict[str, str]:
+    """How well a table's hidden entries were predicted, in words; nothing for a result that does not say."""
+    if not (errors := summary.get("held_out")):
+        return {}
+    return {"held out": f"error {errors['local']:.3g}, against {errors['pca']:.3g} by PCA and 1 by the column means"}
 
 
 def changes_table(summary: Mapping[str, Any]) -> str:

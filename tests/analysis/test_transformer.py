@@ -6,13 +6,10 @@ from sklearn.impute import KNNImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from rmlop_dask import ManifoldProjector, datasets
+from rmlop_dask import ManifoldProjector, datasets, smooth
 
 
-@parametrize_with_checks(
-    [ManifoldProjector(dimension=1)],
-    expected_failed_checks=lambda _: {"check_n_features_in_after_fitting": "it fits 15 rows, and a repair needs 20"},
-)
+@parametrize_with_checks([ManifoldProjector()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -43,6 +40,31 @@ def test_it_learns_from_rows_that_all_have_gaps():
     rows = np.where(missing, np.nan, clean + rng.normal(0, 0.05, clean.shape))
     ours, theirs = (
         np.std((imputer.fit_transform(rows) - clean)[missing])
-        for imputer in (ManifoldProjector(holes=[], n_points=600), KNNImputer(n_neighbors=15))
+        for imputer in (ManifoldProjector(), KNNImputer(n_neighbors=15))
     )
     assert ours < theirs
+
+
+@pytest.mark.parametrize("columns", [3, 30])
+def test_fitted_rows_are_smoothed_and_new_ones_nearly_as_well(columns):
+    rng = np.random.default_rng(0)
+    clean = datasets.sphere(2400, noise=0, holes=False).points @ np.linalg.qr(rng.normal(size=(columns, 3)))[0].T
+    rows = clean + rng.normal(0, 0.02, clean.shape)
+    projector = ManifoldProjector()
+    fitted = projector.fit_transform(rows[:2000])
+    assert np.array_equal(fitted, smooth(rows[:2000]).points)
+    both = projector.transform(rows[::-1])[::-1]
+    assert np.array_equal(both[:2000], fitted)
+    assert np.std(both[2000:] - clean[2000:]) < 1.15 * np.std(fitted - clean[:2000]) < 0.023
+    rows[7] *= 1.5
+    assert projector.score_samples(rows[:300]).argmin() == 7
+
+
+def test_new_rows_of_a_table_may_have_gaps_and_do_not_depend_on_each_other():
+    rng = np.random.default_rng(1)
+    clean = rng.permutation(datasets.images(1300, noise=0, holes=False, side=8).points)
+    rows, missing = clean + rng.normal(0, 0.05, clean.shape), rng.random((300, 64)) < 0.3
+    projector, gappy = ManifoldProjector().fit(rows[300:]), np.where(missing, np.nan, rows[:300])
+    filled = projector.transform(gappy)
+    assert np.std((filled - clean[:300])[missing]) < 0.55 * 0.05  # well under the noise of the entries that they have
+    np.testing.assert_allclose(projector.transform(gappy[5:6])[0], filled[5], atol=1e-6)

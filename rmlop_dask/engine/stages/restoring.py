@@ -5,7 +5,7 @@ Only rows that moved are decoded. All else is copied from the input, since decod
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from rmlop_dask.method.geometry.sketch import Sketch
 from .finishing import block_rows
 from .fitting import FITTED
 from .shuffle import ORIGINS
-from .survey import INPUT, Block, Survey, reread_block
+from .survey import INPUT, Block, Census, Survey, reread_block
 
 
 class Outcomes(NamedTuple):
@@ -55,6 +55,16 @@ class Restored(NamedTuple):
     like: OutputRows  # its types and shapes, without its rows
 
 
+class Counted(Protocol):
+    """The input's blocks, as a first pass left them."""
+
+    @property
+    def blocks(self) -> list[Block | None]: ...
+
+    @property
+    def censuses(self) -> list[Census]: ...
+
+
 class _Slice(NamedTuple):
     number: int
     start: int
@@ -73,7 +83,7 @@ def send_outcomes(
     return router.deliver(runner, scratch, "restore", sent)
 
 
-def restore(runner: Runner, scratch: Scratch, surveyed: Survey, outcomes: Mapping[int, list[Piece]]) -> list[Restored]:
+def restore(runner: Runner, scratch: Scratch, surveyed: Counted, outcomes: Mapping[int, list[Piece]]) -> list[Restored]:
     """Write `RESTORED` for each block of the input: all of its rows, changed as its `outcomes` say, if it has any."""
     items = [
         (number, block, census.digest, outcomes.get(number, []))

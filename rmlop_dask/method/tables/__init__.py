@@ -1,0 +1,1 @@
+"""Tables: rows of many columns, whose local spectra need show no clear dimension."""
