@@ -4,6 +4,20 @@ from typing import Any
 
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.columns import listed
+from rmlop_dask.io.common.reader import Reader
+
+from . import arrays, frames
+
+
+def open_annotated(data: Any, key: str | None) -> tuple[Reader, dict[str, Any]]:
+    """The matrix under `key`, and the `obs` columns."""
+    matrix = matrix_of(data, key)
+    beside = {str(name): arrays.fixed_type(series.to_numpy()) for name, series in data.obs.items()}
+    if hasattr(matrix, "iloc"):
+        return frames.open_frame(matrix), beside
+    if arrays.is_instance(matrix, "dask.array", "Array"):
+        return arrays.open_dask(matrix), beside
+    return (arrays.open_sparse if hasattr(matrix, "tocsr") else arrays.open_array)(matrix), beside
 
 
 def find_matrix(data: Any, key: str | None) -> tuple[str, str]:
