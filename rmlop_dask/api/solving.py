@@ -1,7 +1,7 @@
 """From an opened input to a result: where a job keeps its scratch data and its output, and which run it takes."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from rmlop_dask.engine.planning import Workers, make_plan
 from rmlop_dask.engine.stages.costs import FEWEST_ROWS, Outline
 from rmlop_dask.engine.stages.stepping import Step
 from rmlop_dask.engine.tasks.runner import Runner
+from rmlop_dask.engine.tiling.writing import write_tiles
 from rmlop_dask.engine.workspace import lasting_scratch, passing_scratch, tidy
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.folders import Folder
@@ -18,6 +19,7 @@ from rmlop_dask.io.common.table import Source
 from rmlop_dask.io.outputs.outputs import Output
 from rmlop_dask.io.outputs.places import is_inside
 from rmlop_dask.io.outputs.store import OutputArrays, ZarrArrays
+from rmlop_dask.io.outputs.tile_folder import TileFolder
 from rmlop_dask.io.scratch.scratch import ZarrScratch
 from rmlop_dask.params import Settings, parse_holes
 from rmlop_dask.results.result import Place, Result, open_result
@@ -35,6 +37,7 @@ class Places(NamedTuple):
     secrets: Any
     force: bool = False
     named: bool = True
+    out_dir: Place | None = None
 
 
 def make_job(verb: str, source: Source, holes: Any, settings: Settings) -> Job:
@@ -48,14 +51,14 @@ def solve(
     """Run a verb."""
     source, settings = job.source, job.settings
     inputs, place = checked_folders(source, places)
-    with tidy(place), ExitStack() as stack:
-        output = (
-            None if places.store is None else stack.enter_context(checked_output(places.store, source, place, places))
-        )
+    output = checked_output(source, place, places)
+    tiles = output if isinstance(output, TileFolder) else None
+    with tidy(place), tidy(tiles.place if tiles else None), ExitStack() as stack:
+        stack.enter_context(output or nullcontext())
         if runner.client is not None and source.rows >= FEWEST_ROWS:  # a job that cannot fit is not even read
             make_plan(Outline.least(source, settings), settings, Workers.of(runner))
         large = max(source.rows, settings.n_points or 0) * len(source.schema.columns) > _IN_MEMORY
-        if output and (output.is_zarr or large or place or not runner.shares_memory):
+        if output and (output.is_zarr or tiles or large or place or not runner.shares_memory):
             records = stack.enter_context(lasting_scratch(runner, place, inputs, output, source, _marks(verb, job)))
             columns: OutputArrays = output.columns()
             if output.work.publishing:
@@ -73,7 +76,10 @@ def solve(
         if output and output.is_zarr and isinstance(columns, ZarrArrays):
             output.publish(columns, summary, model)
             return open_result(output.path, places.secrets) if load else Result({}, summary, model)
-        if output:
+        if tiles:
+            keeps_rows = not Result({}, summary, model).is_sample
+            summary["counts"] |= write_tiles(runner, records, source, columns.arrays, tiles, keeps_rows)
+        elif output:
             summary["counts"] |= output.save(columns.arrays, summary, model)
         arrays = {name: values[:] for name, values in columns.arrays.items() if load or not output}
         return Result(arrays, summary, model)
@@ -88,9 +94,16 @@ def checked_folders(source: Source, places: Places) -> tuple[list[Folder], Folde
     return [path for path in inputs if path.local or places.named], place
 
 
-def checked_output(store: Place, source: Source, scratch: Folder | None, places: Places) -> Output:
-    """The output, which must not hold the scratch data."""
-    output = Output(store, source.schema, source.paths, places.force, places.secrets)
+def checked_output(source: Source, scratch: Folder | None, places: Places) -> Output | None:
+    """The output, if there is one. It must not hold the scratch data."""
+    if places.store is not None and places.out_dir is not None:
+        raise InputError("store is one output, and out_dir a file for each tile: give one")
+    if places.store is not None:
+        output = Output(places.store, source.schema, source.paths, places.force, places.secrets)
+    elif places.out_dir is not None:
+        output = TileFolder(places.out_dir, source, places.force, places.secrets)
+    else:
+        return None
     if scratch and (is_inside(scratch, output.place) or is_inside(scratch, output.work.folder)):
         raise InputError(f"scratch {scratch} lies inside the output or its working folder: choose another place")
     return output

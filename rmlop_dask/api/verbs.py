@@ -59,7 +59,8 @@ def repair(
         progress: Whether to show a bar (by default, on a terminal or in a notebook), or a function to tell.
         callback: Called with each `Step`. If it returns true the steps end, and the run goes on to its result.
         **options: Any other field of `Settings`, and how to read the input: `columns`, `classes`,
-            `attributes`, `labels`, `measurements`, `key`; and `storage_options`, for every URL.
+            `attributes`, `labels`, `measurements`, `key`; `storage_options`, for every URL; and `out_dir`, in
+            place of `store`: a folder that gets a file for each file of the input.
     """
     options |= {"n_points": n_points, "chunk_size": chunk_size, "neighbors": neighbors}
     options |= {"store": store, "scratch": scratch, "force": force, "load": load}
@@ -138,6 +139,7 @@ def plan(
     verb: str = "repair",
     workers: int | None = None,
     memory_limit: str | int | None = None,
+    out_dir: Place | None = None,
     scratch: Place | None = None,
     force: bool = False,
     **options: Any,
@@ -155,10 +157,8 @@ def plan(
     """
     source, settings = _prepare(verb, points, rng, options | {"n_points": n_points})
     make_job(verb, source, holes, settings)
-    places = Places(store, scratch, options.get("storage_options"), force)
-    place = checked_folders(source, places)[1]
-    if store is not None:
-        checked_output(store, source, place, places)
+    places = Places(store, scratch, options.get("storage_options"), force, out_dir=out_dir)
+    checked_output(source, checked_folders(source, places)[1], places)
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
     crew = Workers.of(runner := Runner())
@@ -177,6 +177,7 @@ def _run(
     /,
     *,
     store: Place | None = None,
+    out_dir: Place | None = None,
     scratch: Place | None = None,
     force: bool = False,
     load: bool = True,
@@ -185,7 +186,7 @@ def _run(
     **options: Any,
 ) -> Result:
     source, settings = _prepare(verb, points, rng, options)
-    places = Places(store, scratch, options.get("storage_options"), force, _is_named(points))
+    places = Places(store, scratch, options.get("storage_options"), force, _is_named(points), out_dir)
     with progress_bar(progress) as bar:
         return solve(Runner(bar), verb, make_job(verb, source, holes, settings), places, load=load, callback=callback)
 

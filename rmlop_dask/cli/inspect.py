@@ -17,10 +17,11 @@ def info(result: str, storage_options: Any, as_json: bool) -> None:
     """Describe a stored RESULT, or say how far an unfinished run to it has come."""
     from rmlop_dask.io.common.folders import Folder
     from rmlop_dask.io.outputs.store import read_summary, stored_summary
+    from rmlop_dask.io.outputs.tile_folder import WORK
     from rmlop_dask.io.scratch.work import Work
 
     root = Folder.at(result.rstrip("/").removesuffix(".partial"), storage_options)
-    state = Work(root).progress()
+    state = Work(root).progress() or Work(root / WORK).progress()
     if state and stored_summary(root) is None:
         click.echo(json.dumps(state, indent=1) if as_json else describe_unfinished(state))
         return

@@ -21,10 +21,11 @@ _COUNTER = re.compile(rf"\d+|(?<![a-z])(?:[a-z]|(?:{_SIDES})+)(?![a-z])")
 _SIGNS = {"hole", "uncertainty", "distance", "outlier"}  # columns that show a file to be a result
 
 
-def inputs_and_output(adds_columns: bool = True) -> Callable[[Command], Command]:
+def inputs_and_output(adds_columns: bool = True, tiles: bool = False) -> Callable[[Command], Command]:
     """Give a command the arguments `inputs` and `output`, from `INPUT... OUTPUT` or `INPUT... -o OUTPUT`.
 
     `adds_columns` says that the command's outputs always have a column of ours, where their format has columns.
+    With `tiles` it also takes `INPUT... --out-dir DIR`, and then `output` is None.
     """
 
     def decorate(command: Command) -> Command:
@@ -32,14 +33,18 @@ def inputs_and_output(adds_columns: bool = True) -> Callable[[Command], Command]
         @click.option("-o", "--output", metavar="OUTPUT", help="Name the output here; every other path is an input.")
         @functools.wraps(command)
         def split(paths: tuple[str, ...], output: str | None, **options: Any) -> Any:
-            if output is None:
+            if options.get("out_dir") is not None:
+                if output is not None:
+                    raise click.UsageError("--output is one file, and --out-dir a file for each tile: give one.")
+            elif output is None:
                 if len(paths) < 2:
                     raise click.UsageError("Missing argument 'OUTPUT'.")
                 paths, output = paths[:-1], paths[-1]
                 _check_last(paths, output, adds_columns, options.get("storage_options"))
             return command(inputs=paths, output=output, **options)
 
-        return split
+        out_dir = click.option("--out-dir", metavar="DIR", help="In place of OUTPUT, write a file for each INPUT here.")
+        return out_dir(split) if tiles else split
 
     return decorate
 

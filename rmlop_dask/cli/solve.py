@@ -19,7 +19,7 @@ _MOST_NAMED = 4  # inputs in a report's title
 
 
 @click.command()
-@inputs_and_output()
+@inputs_and_output(tiles=True)
 @shared.marking
 @shared.finding
 @shared.solving
@@ -37,7 +37,7 @@ def repair(**options: Any) -> None:
 
 
 @click.command()
-@inputs_and_output()
+@inputs_and_output(tiles=True)
 @shared.solving
 @shared.reading
 @shared.running
@@ -49,7 +49,7 @@ def denoise(**options: Any) -> None:
 
 
 @click.command()
-@inputs_and_output()
+@inputs_and_output(tiles=True)
 @shared.fitting
 @shared.reading
 @shared.running
@@ -85,7 +85,7 @@ def _solve(
     /,
     *,
     inputs: tuple[str, ...],
-    output: str,
+    output: str | None,
     as_json: bool,
     report: str | None,
     dry_run: bool,
@@ -94,7 +94,7 @@ def _solve(
     from rmlop_dask import api
 
     if report is not None:
-        _check_report(report, [*inputs, output], options["force"])
+        _check_report(report, [*inputs, *filter(None, [output])], options["force"])
     if dry_run or options["memory_limit"]:  # workers with too little memory would not even start
         planned = _plan(list(inputs), verb, output, **options)
         if dry_run:
@@ -109,7 +109,7 @@ def _solve(
     click.echo(json.dumps(result.summary, indent=1) if as_json else describe(result.summary))
 
 
-def _plan(inputs: list[str], verb: str, output: str, /, scheduler: str | None, **options: Any) -> "Plan":
+def _plan(inputs: list[str], verb: str, output: str | None, /, scheduler: str | None, **options: Any) -> "Plan":
     """The plan for a running cluster, or for a local one, which need not be started for that."""
     from rmlop_dask.api import plan
     from rmlop_dask.engine.tasks.cluster import check_cluster, connect

@@ -48,6 +48,7 @@ def describe(summary: Mapping[str, Any]) -> str:
             "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
             "steps": f"{len(summary['history']) - 1} ({summary['status']}); {effort}",
         }
+    lines["tiles"] = f"{counts['tiles']:,} files" if "tiles" in counts else ""
     lines["LAS"] = _listed(LAS_MARKS, counts)
     holes = hole_lines([*summary["holes"], *summary["left_open"]])
     if len(holes) > _MOST_HOLES:

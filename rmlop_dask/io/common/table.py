@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,16 @@ class Schema:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
+class Tile(NamedTuple):
+    """One file of an input, which gave the blocks from `first` to before `last`."""
+
+    path: str
+    first: int
+    last: int
+    metadata: dict[str, Any]  # its own
+    reopen: "Callable[[], Source] | None"  # opens it alone; None if its columns are those of the whole input
+
+
 @dataclass(frozen=True)
 class Source:
     """An opened input, none of whose rows need have been read.
@@ -66,6 +76,7 @@ class Source:
     classes: Sequence[int] = ()
     whole_blocks: Sequence[Callable[[], Table] | Any] = ()
     block_rows: Sequence[int | None] = ()
+    tiles: Sequence[Tile] = ()
 
     def check_selected(self, rows: int) -> None:
         """Refuse a selection that left none of the input's rows."""

@@ -14,7 +14,7 @@ from rmlop_dask.io.arrays.arrays import is_instance
 from rmlop_dask.io.common.columns import choose_coordinates
 from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.reader import MATRIX, Reader, spread
-from rmlop_dask.io.common.table import Source
+from rmlop_dask.io.common.table import Source, Tile
 
 from .partitions import parquet_parts, with_partition
 from .selection import Choices, Selection, select
@@ -62,10 +62,11 @@ def open_source(
     """
     files: list[File] = []
     carried: dict[str, Any] = {}
-    tiles = data if isinstance(data, list | tuple) and data else [data]
-    if all(isinstance(tile, str | os.PathLike) for tile in tiles):
-        files = list({file.path: file for tile in tiles for file in File.at(tile, storage_options).matches()}.values())
-        reader = _open_files(files, key, columns)
+    tiles: list[Tile] = []
+    given = data if isinstance(data, list | tuple) and data else [data]
+    if all(isinstance(path, str | os.PathLike) for path in given):
+        files = list({file.path: file for path in given for file in File.at(path, storage_options).matches()}.values())
+        reader, tiles = _open_files(files, key, columns)
     elif is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Dataset"):
         reader, carried = frames.open_xarray(data, key)
     else:
@@ -93,7 +94,7 @@ def open_source(
     rows = start if extra else reader.rows + start
     kept = selection.classes[1] if selection.classes else ()
     paths, counts = tuple(file.path for file in files), [block.rows for block in reader.blocks]
-    return Source(schema, rows, blocks, paths, reader.cheap, kept, whole_blocks, counts)
+    return Source(schema, rows, blocks, paths, reader.cheap, kept, whole_blocks, counts, tiles)
 
 
 def _block(selection: Selection, read: Any, extra: dict[str, Any], whole: bool) -> Any:
@@ -156,10 +157,24 @@ def _open_file(file: File, key: str | None) -> Reader:
         return getattr(importlib.import_module(f"rmlop_dask.io.{module}"), function)(file, key)
 
 
-def _open_files(files: list[File], key: str | None, columns: object) -> Reader:
-    tiles = [
-        (part, with_partition(_open_file(part, key), file, part)) for file in files for part in parquet_parts(file)
-    ]
+def _open_files(files: list[File], key: str | None, columns: Any) -> tuple[Reader, list[Tile]]:
+    opened = [[(p, with_partition(_open_file(p, key), file, p)) for p in parquet_parts(file)] for file in files]
+    whole, tiles, first = _joined([part for parts in opened for part in parts], columns), [], 0
+    for file, parts in zip(files, opened, strict=True):
+        readers = [reader for _, reader in parts if not reader.empty]
+        last = first + sum(len(reader.blocks) for reader in readers)
+        alike = len(files) == 1 or all(_types(reader) == _types(whole) for reader in readers)
+        reopen = partial(open_source, file.path, columns=columns, key=key, storage_options=file.options)
+        tiles.append(Tile(file.path, first, last, parts[0][1].metadata, None if alike else reopen))
+        first = last
+    return whole, tiles
+
+
+def _types(reader: Reader) -> list[tuple[str, object]]:
+    return [(name, values.dtype) for name, values in reader.head.items()]
+
+
+def _joined(tiles: list[tuple[File, Reader]], columns: object) -> Reader:
     tiles = [tile for tile in tiles if not tile[1].empty] or tiles[:1]
     if len(tiles) == 1:
         return tiles[0][1]

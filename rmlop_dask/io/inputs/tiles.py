@@ -53,7 +53,10 @@ def join_tiles(tiles: list[tuple[File, Reader]], coordinates: list[tuple[str, ..
         for name in reader.head.keys() - rename.values()
     }
     if lost:
-        logger.warning("Leaving out attributes that the tiles do not all hold alike: %s", listed(sorted(lost)))
+        logger.warning(
+            "Leaving out attributes that the tiles do not all hold alike, except from their own rows in an out_dir: %s",
+            listed(sorted(lost)),
+        )
 
     readers = [reader for _, reader in tiles]
     blocks = [

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 def added_columns(arrays: Iterable[str]) -> list[str]:
     """Those of a result's arrays that a file gets as columns of their own."""
-    return [name for name in arrays if not re.fullmatch(r"points|tau|attribute_\d+", name)]
+    return [name for name in arrays if not re.fullmatch(r"points|tau|above|attribute_\d+", name)]
 
 
 def make_room(schema: Schema, added: Collection[str]) -> Schema:

@@ -79,13 +79,13 @@ class Output:
 
         def blocks() -> Iterator[dict[str, np.ndarray]]:
             for start in range(0, rows, size):
-                yield {name: _plain(values[start : start + size]) for name, values in arrays.items()}
+                yield {name: plain(values[start : start + size]) for name, values in arrays.items()}
 
         if not self.is_zarr:
             self.check()
             added = added_columns(arrays)
             schema = make_room(self.schema, added)
-            tables = (_table(block, schema, added) for block in blocks())
+            tables = (as_table(block, schema, added, self.place) for block in blocks())
             return write_counting(self.place, schema, rows, tables, self.work)
         self.work.claim()
         if self.work.progress() and not self.force:
@@ -94,7 +94,7 @@ class Output:
         self.work.begin({})
         try:
             columns = self.columns()
-            columns.create({name: _plain(values[:0]) for name, values in arrays.items()}, rows, size)
+            columns.create({name: plain(values[:0]) for name, values in arrays.items()}, rows, size)
             for number, block in enumerate(blocks()):
                 columns.write(number * size, block)
             self.publish(columns, summary, model)
@@ -122,12 +122,15 @@ def write_counting(
     return dict(marks)
 
 
-def _table(block: Mapping[str, np.ndarray], schema: Schema, added: Sequence[str]) -> Table:
+def as_table(block: Mapping[str, np.ndarray], schema: Schema, added: Sequence[str], file: File) -> Table:
+    """Some rows of a result's arrays, as they go into a file."""
     attributes = {name: block[f"attribute_{i}"] for i, name in enumerate(schema.kinds)}
+    if file.suffix in classes.SUFFIXES and "above" in block:
+        attributes[classes.ABOVE] = block["above"]
     return Table(block["points"], attributes | {name: block[name] for name in added})
 
 
-def _plain(values: Any) -> np.ndarray:
+def plain(values: Any) -> np.ndarray:
     """In memory, and with text as fixed-width strings."""
     values = np.asarray(values)
     return np.array(values.tolist(), str).reshape(values.shape) if values.dtype.kind in "TO" else values

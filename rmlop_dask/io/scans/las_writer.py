@@ -34,7 +34,7 @@ class _Plan(NamedTuple):
     header: Any
     evlrs: Any
     standard: dict[str, str]  # the standard dimension of each column that has one
-    flags: list[str]  # which of `hole` and `outlier` the result has: they set the synthetic flag, and class 7
+    flags: list[str]  # which of `hole` and `outlier` the result has: they set the synthetic flag, and a class of noise
     widened: list[str]  # columns that became one attribute, of a type that holds them all
 
 
@@ -128,8 +128,8 @@ def _new_header(ranges: flat.Ranges) -> tuple[Any, dict[str, str]]:
 def _add_extra_bytes(plan: _Plan, first: Columns) -> dict[str, str]:
     """Give the header a dimension for each column, and return each column's."""
     header, fields = plan.header, fields_of(plan.header)
-    spares = {field.spare for field in fields.values()}
-    others = {name: first[name] for name in list(first)[3:] if name not in plan.standard and name not in spares}
+    unwritten = {classes.ABOVE, *(field.spare for field in fields.values())}
+    others = {name: first[name] for name in list(first)[3:] if name not in plan.standard and name not in unwritten}
     stale = [
         name
         for name, field in list(fields.items())[3:]
@@ -198,8 +198,7 @@ def _record(plan: _Plan, targets: dict[str, str], block: Columns) -> Any:
     if "hole" in plan.flags:
         record["synthetic"] = np.asarray(record["synthetic"]) | (block["hole"] >= 0)
     if "outlier" in plan.flags:
-        own = np.asarray(record["classification"])
-        record["classification"] = np.where(block["outlier"] & ~np.isin(own, classes.NOISE), classes.LOW_NOISE, own)
+        record["classification"] = classes.with_noise(np.asarray(record["classification"]), block, point_format.id)
     if unplaced.any():
         record["withheld"] = np.asarray(record["withheld"]) | unplaced
     return record

@@ -1,6 +1,7 @@
 """What LAS classes and flags mean to a run, and which of them it sets."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -10,12 +11,22 @@ from rmlop_dask.io.common.table import Schema, Table
 LOW_NOISE, HIGH_NOISE = 7, 18
 NOISE = [LOW_NOISE, HIGH_NOISE]
 SUFFIXES = (".las", ".laz")
+ABOVE = "outlier.above"
+"""The column that tells the writer which outliers lie above the surface. It is not written."""
+
+FIRST_WIDE_FORMAT = 6  # the first point format that has class 18, and more than 32 classes
 
 
 def flag_columns(table: Table, schema: Schema) -> list[str]:
     """Which of `hole` and `outlier` are the result's own. They set the synthetic flag, and a class of noise."""
     added = {name: values.dtype.kind for name, values in table.attributes.items() if name not in schema.kinds}
     return [name for name, kind in (("hole", "i"), ("outlier", "b")) if added.get(name) == kind]
+
+
+def with_noise(classes: np.ndarray, block: Mapping[str, np.ndarray], point_format: int) -> np.ndarray:
+    """The classes of some rows, with each outlier's set to noise, unless it is that already."""
+    high = block.get(ABOVE, False) if point_format >= FIRST_WIDE_FORMAT else False
+    return np.where(block["outlier"] & ~np.isin(classes, NOISE), np.where(high, HIGH_NOISE, LOW_NOISE), classes)
 
 
 def count_marks(table: Table, schema: Schema) -> Counter[str]:

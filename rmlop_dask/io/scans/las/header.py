@@ -12,6 +12,7 @@ import numpy as np
 from rmlop_dask.io.common.files import File, require
 
 from . import crs
+from .classes import FIRST_WIDE_FORMAT
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +20,6 @@ Description = dict[str, Any]
 
 _OF_THE_OLD_ROWS = ("copc", "LAStools", "laszip encoded")
 _WAVEFORMS = 65535
-_FIRST_WIDE_FORMAT = 6  # Point formats from this one on hold more classes and returns.
 _MOST_STEPS = 0.99 * 2**31  # from the offset; the rest is room for points that move beyond the input's bounds
 
 
@@ -72,7 +72,7 @@ def join(tiles: Sequence[tuple[File, Description]]) -> Description:
     headers = [_restore(description) for description in descriptions]
     best = max(
         range(len(tiles)),
-        key=lambda at: (bool(descriptions[at]["crs"]), headers[at].point_format.id >= _FIRST_WIDE_FORMAT),
+        key=lambda at: (bool(descriptions[at]["crs"]), headers[at].point_format.id >= FIRST_WIDE_FORMAT),
     )
     own = {dimension.name: dimension for dimension in headers[best].point_format.extra_dimensions}
     others = (dimension for header in headers for dimension in header.point_format.extra_dimensions)

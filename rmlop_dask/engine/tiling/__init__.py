@@ -1,0 +1,1 @@
+"""A result written as the tiles that its input came in."""
