@@ -50,7 +50,7 @@ def open_table(data: Any, columns: Any, key: str | None, storage_options: Mappin
     paths = data if isinstance(data, list | tuple) and data else [data]
     if all(isinstance(path, str | os.PathLike) for path in paths):
         files = list({file.path: file for path in paths for file in File.at(path, storage_options).matches()}.values())
-        reader = _open_files(files, key, columns or "all")
+        reader = _open_files(files, key, columns or "all")[0]
     else:
         reader, files = _open_object(data, key)
     if reader.empty:
