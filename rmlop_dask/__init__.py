@@ -7,7 +7,7 @@ from .engine.tasks import forks as _forks  # noqa: F401  # it must be loaded bef
 
 if TYPE_CHECKING:
     from . import datasets, metrics, plot
-    from .api import denoise, find_holes, plan, repair, smooth
+    from .api import denoise, fill_holes, find_holes, plan, repair, smooth
     from .api.imputing import impute, impute_file
     from .batch.run import Outcome, repair_many
     from .engine.planning import Plan
@@ -29,6 +29,7 @@ __all__ = [
     "StoreError",
     "datasets",
     "denoise",
+    "fill_holes",
     "find_holes",
     "impute",
     "impute_file",
@@ -43,7 +44,7 @@ __all__ = [
 
 # Names load on first use, so that `rmlop --help` does not wait for numba and Dask.
 _HOMES = {
-    "api": ("denoise", "find_holes", "plan", "repair", "smooth"),
+    "api": ("denoise", "fill_holes", "find_holes", "plan", "repair", "smooth"),
     "api.imputing": ("impute", "impute_file"),
     "batch.run": ("Outcome", "repair_many"),
     "engine.planning": ("Plan",),

@@ -47,7 +47,8 @@ def before_after(result: Result, points: Any, ax: Any = None, *, angles: Angles 
 
 def repaired(result: Result, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:
     """The result, with its fill or its outliers coloured."""
-    return _Canvas(ax, make_scene(result, **options), angles, "Repaired" if result.is_sample else "Smoothed").repaired()
+    title = {"smooth": "Smoothed", "fill": "Filled"}.get(result.summary.get("verb", ""), "Repaired")
+    return _Canvas(ax, make_scene(result, **options), angles, title).repaired()
 
 
 def deviation(result: Result, points: Any, ax: Any = None, *, angles: Angles = None, **options: Any) -> Any:

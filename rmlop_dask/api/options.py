@@ -7,9 +7,10 @@ from typing import Any
 from rmlop_dask.errors import InputError
 from rmlop_dask.params import Settings, seed_of
 
-_VERBS = ("repair", "denoise", "smooth")
+_VERBS = ("repair", "denoise", "smooth", "fill")
 _READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
-_SAMPLING = ("n_points", "spacing", "repulsion_radius", "max_steps", "tolerance", "fill", "max_hole_radius")
+_SAMPLING = ("n_points", "repulsion_radius", "max_steps", "tolerance")
+_REFUSED = {"smooth": (*_SAMPLING, "spacing", "fill", "max_hole_radius"), "fill": _SAMPLING}
 
 
 def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -17,10 +18,10 @@ def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Sett
     if verb not in _VERBS:
         raise InputError(f"verb must be one of {', '.join(_VERBS)}, not {verb!r}")
     names = {field.name for field in fields(Settings)} - {"seed"}
-    if verb == "smooth":
-        if given := [name for name in _SAMPLING if options.get(name) is not None]:
-            raise InputError(f"smooth keeps the input's own rows, so it takes no {given[0]}: use repair or denoise")
-        names, options = names - set(_SAMPLING), {name: options[name] for name in options.keys() - set(_SAMPLING)}
+    if refused := _REFUSED.get(verb):
+        if given := [name for name in refused if options.get(name) is not None]:
+            raise InputError(f"{verb} keeps the input's own rows, so it takes no {given[0]}: use repair or denoise")
+        names, options = names - set(refused), {name: options[name] for name in options.keys() - set(refused)}
     if unknown := options.keys() - names - set(_READING):
         raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(sorted([*names, *_READING]))}")
     settings = Settings(seed=seed_of(rng), **{name: options[name] for name in options.keys() & names})
@@ -28,8 +29,8 @@ def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Sett
 
 
 def holes_for(verb: str, holes: Any) -> Any:
-    """`holes` for repair. Any other verb fills none, and refuses holes that were marked."""
-    if verb == "repair":
+    """`holes` for repair and fill. Any other verb fills none, and refuses holes that were marked."""
+    if verb in ("repair", "fill"):
         return holes
     if holes.lower() == "auto" if isinstance(holes, str) else isinstance(holes, list | tuple) and not holes:
         return []

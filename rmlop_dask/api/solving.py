@@ -5,7 +5,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from rmlop_dask.engine import coordinator, smoothing
+from rmlop_dask.engine import coordinator, filling, smoothing
 from rmlop_dask.engine.coordinator import Job
 from rmlop_dask.engine.planning import Workers, make_plan
 from rmlop_dask.engine.stages.costs import FEWEST_ROWS, Outline
@@ -69,6 +69,8 @@ def solve(
             columns = ZarrArrays(records.root / "result") if isinstance(records, ZarrScratch) else OutputArrays()
         if verb == "smooth":
             summary, model = smoothing.run(runner, records, job, columns)
+        elif verb == "fill":
+            summary, model = filling.run(runner, records, job, columns)
         else:
             summary, model = coordinator.run(runner, records, job, columns, callback)
         summary = {"verb": verb} | summary

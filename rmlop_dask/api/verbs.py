@@ -1,10 +1,10 @@
-"""The verbs: repair, denoise, smooth, find_holes and plan."""
+"""The verbs: repair, denoise, smooth, fill_holes, find_holes and plan."""
 
 import os
 from collections.abc import Callable
 from typing import Any
 
-from rmlop_dask.engine import coordinator, smoothing
+from rmlop_dask.engine import coordinator, filling, smoothing
 from rmlop_dask.engine.planning import Plan, Workers, make_plan, peek
 from rmlop_dask.engine.stages.stepping import Step
 from rmlop_dask.engine.tasks.cluster import parse_memory
@@ -103,6 +103,30 @@ def smooth(
     return _run("smooth", points, [], rng, progress=progress, **options)
 
 
+def fill_holes(
+    points: Any,
+    holes: Any = "auto",
+    rng: Any = 0,
+    store: Place | None = None,
+    *,
+    scratch: Place | None = None,
+    force: bool = False,
+    load: bool = True,
+    progress: bool | Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Result:
+    """Return all rows of `points`, bit for bit and with their attributes, followed by new points in its holes.
+
+    The result's `hole` marks the new points. They are as dense as the rows round each hole, or `spacing` apart.
+
+    The arguments are those of `repair`, less `n_points` and those about its steps.
+    """
+    if options.get("callback") is not None:
+        raise InputError("fill_holes takes its steps hole by hole, so it has no callback: use progress")
+    options |= {"store": store, "scratch": scratch, "force": force, "load": load}
+    return _run("fill", points, holes, rng, progress=progress, **options)
+
+
 def find_holes(
     points: Any,
     rng: Any = 0,
@@ -150,7 +174,7 @@ def plan(
     chunk that does not fit in a worker's memory.
 
     Args:
-        verb: "repair", "denoise" or "smooth": the one to plan for.
+        verb: "repair", "denoise", "smooth" or "fill": the one to plan for.
         workers: Plan for this many workers of one thread, in place of the active Client or this machine.
         memory_limit: The memory of each worker, in bytes or as text such as "2GB".
         **options: As for `repair`.
@@ -166,7 +190,8 @@ def plan(
         crew = Workers(workers, 1, crew.memory and crew.memory // (workers if runner.client is None else 1))
     if memory_limit is not None:
         crew = crew._replace(memory=parse_memory(memory_limit))
-    return (smoothing.plan if verb == "smooth" else make_plan)(peek(runner, source, settings), settings, crew)
+    planner = {"smooth": smoothing.plan, "fill": filling.plan}.get(verb, make_plan)
+    return planner(peek(runner, source, settings), settings, crew)
 
 
 def _run(

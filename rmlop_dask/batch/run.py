@@ -82,7 +82,7 @@ def repair_many(
         out_dir: The folder or URL for the outputs, each of which takes its input's stem.
         manifest: A JSON or JSON Lines file of further such entries.
         format: The outputs' extension; by default the input's own, or the nearest that can be written.
-        verb: "repair", "denoise" or "smooth": what is done to each file.
+        verb: "repair", "denoise", "smooth" or "fill": what is done to each file.
         force: Also replace outputs that the batch did not write, or that were changed since.
         **options: As for `repair`, for every file.
     """
@@ -193,7 +193,7 @@ def _run(
         if _present(output) == present:
             write_receipt(folder, job.name, receipt)
         raise
-    figures = {name: summary[name] for name in ("counts", "holes", "left_open", "changes")}
+    figures = {name: summary[name] for name in ("counts", "holes", "left_open", "changes") if name in summary}
     figures |= {name: summary["estimates"][name] for name in ("dimension", "noise")}
     figures = json.loads(json.dumps(figures)) | {"seconds": round(time.perf_counter() - start, 3)}
     write_receipt(folder, job.name, claim | {"job": mark, "stamp": stamp(output), "figures": figures})

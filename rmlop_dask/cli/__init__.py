@@ -13,14 +13,14 @@ from .batch import batch
 from .impute import impute
 from .inspect import demo, info
 from .project import project
-from .solve import denoise, holes, repair, smooth
+from .solve import denoise, fill, holes, repair, smooth
 
 # Importing numba and Dask makes a million lasting objects. Searching them for garbage is a fifth of a small job.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 @click.group(
-    commands=[repair, denoise, smooth, impute, holes, batch, project, info, demo],
+    commands=[repair, denoise, smooth, fill, impute, holes, batch, project, info, demo],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rmlop-dask")

@@ -42,7 +42,9 @@ storage = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 force = click.option("--force", is_flag=True, help="Replace an existing output.")
-verb = click.option("--verb", type=_choice("repair", "denoise", "smooth"), help="What is done to each file (repair).")
+verb = click.option(
+    "--verb", type=_choice("repair", "denoise", "smooth", "fill"), help="What is done to each file (repair)."
+)
 
 writing = _together(
     force,
@@ -60,9 +62,11 @@ finding = _together(
     click.option("--max-hole-radius", type=float, help="Of the gaps found, fill exactly those up to this radius."),
 )
 
+spacing = click.option("--spacing", type=float, help="The distance between new points.")
+
 sampling = _together(
     click.option("--n-points", type=int, help="Output points; by default as many as the input has."),
-    click.option("--spacing", type=float, help="The distance between output points, in place of --n-points."),
+    spacing,
     click.option("--repulsion-radius", type=float, help="How far output points push each other."),
     click.option("--max-steps", type=int, help="The most steps."),
     click.option("--tolerance", type=float, help="Stop when the force is below this many spacings."),

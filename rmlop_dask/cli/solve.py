@@ -1,4 +1,4 @@
-"""The commands that read a cloud: repair, denoise, smooth and holes."""
+"""The commands that read a cloud: repair, denoise, smooth, fill and holes."""
 
 import json
 from pathlib import Path
@@ -64,6 +64,24 @@ def smooth(**options: Any) -> None:
 
 
 @click.command()
+@inputs_and_output(tiles=True)
+@shared.marking
+@shared.finding
+@shared.spacing
+@shared.fitting
+@shared.reading
+@shared.running
+@shared.writing
+@shared.as_json
+def fill(**options: Any) -> None:
+    """Fill the holes of INPUT, and write OUTPUT.
+
+    Every row is kept as it is, in its order. The new points follow, and the column `hole` marks them.
+    """
+    _solve("fill", holes=shared.marked_holes(options), **options)
+
+
+@click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @shared.finding
 @shared.solving
@@ -101,7 +119,9 @@ def _solve(
             click.echo(json.dumps(planned.to_json(), indent=1) if as_json else table(planned.lines()))
             return
     with shared.cluster(options):
-        result = getattr(api, verb)(list(inputs), store=output, load=report is not None, **shared.given(options))
+        result = getattr(api, "fill_holes" if verb == "fill" else verb)(
+            list(inputs), store=output, load=report is not None, **shared.given(options)
+        )
         if report is not None:
             reading = {name: options[name] for name in ("columns", "classes", "key", "storage_options")}
             name = ", ".join(map(_short_name, inputs)) if len(inputs) <= _MOST_NAMED else f"{len(inputs):,} files"

@@ -19,7 +19,7 @@ _UNMOVED = {
     "partly_missing": "partly missing",
     "outliers": "flagged as outliers",
 }
-_DONE = {"denoise": "denoised", "smooth": "smoothed"}
+_DONE = {"denoise": "denoised", "smooth": "smoothed", "fill": "filled"}
 _WARNINGS = {
     "no manifold": "the data show no manifold: they are smoothed, and no holes sought",
     "not even": "no even sample of this size fits the data: the output follows their density, and fills no holes",
@@ -41,6 +41,9 @@ def describe(summary: Mapping[str, Any]) -> str:
     if summary.get("verb") == "smooth":
         lines["output"] = f"the same rows, {counts['moved']:,} of them moved{_tally('unmoved', _UNMOVED, counts)}"
         lines["run"] = effort
+    elif summary.get("verb") == "fill":
+        lines["warning"] = "the data show no manifold: no holes were sought" * (summary["status"] == "no manifold")
+        lines |= {"output": f"the same rows, and {counts['filled']:,} new points", "run": effort}
     else:
         lines["input"] += _tally("left out", _LEFT_OUT, counts) + _tally("besides them", UNUSED, counts)
         lines |= {

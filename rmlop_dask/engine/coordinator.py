@@ -92,8 +92,8 @@ def run(
         statuses |= {
             number: "nothing missing" for number, s in statuses.items() if s == "filled" and number not in filled
         }
-        marked = _as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
-        left = _as_holes(begun.left, sketch, settings.fill, "left open")
+        marked = as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
+        left = as_holes(begun.left, sketch, settings.fill, "left open")
     summary: dict[str, Any] = summarize(runner, job, learned, lengths) | {
         "status": status if begun.even else "not even" if scales.manifold else "no manifold",
         "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
@@ -111,17 +111,27 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
         if not learned.scales.manifold:
             return [], []
         begun, sketch = _start(runner, scratch, Job(source, None, settings), learned), learned.design.sketch
-        found, statuses = _as_holes(begun.found, sketch, settings.fill, "found"), begun.statuses
+        found, statuses = as_holes(begun.found, sketch, settings.fill, "found"), begun.statuses
         failed = [replace(hole, status=statuses[i]) for i, hole in enumerate(found) if statuses[i] != "filled"]
-        left = _as_holes(begun.left, sketch, settings.fill, "left open")
+        left = as_holes(begun.left, sketch, settings.fill, "left open")
     return [hole for i, hole in enumerate(found) if statuses[i] == "filled"], left + failed
 
 
 def learn(
-    runner: Runner, scratch: Scratch, source: Source, holes: list[Hole], settings: Settings, per_row: bool = False
+    runner: Runner,
+    scratch: Scratch,
+    source: Source,
+    holes: list[Hole],
+    settings: Settings,
+    *,
+    per_row: bool = False,
+    keep_input: bool = False,
 ) -> Learned:
-    """Bring P into chunks, and fit each chunk's surface. `per_row` keeps what became of each row, and its origin."""
-    surveyed = survey(runner, scratch, source, settings, per_row)
+    """Bring P into chunks, and fit each chunk's surface.
+
+    `per_row` keeps what became of each row, and its origin. That, or `keep_input`, lets the input be read again.
+    """
+    surveyed = survey(runner, scratch, source, settings, per_row or keep_input)
     design = surveyed.design
     memory = _fit_memory(runner, design.outline, settings)
 
@@ -137,7 +147,7 @@ def learn(
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
     centers = sketch.project(given)
     balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
-    chunks = shuffle(runner, scratch, surveyed, settings.seed, centers)
+    chunks = shuffle(runner, scratch, surveyed, settings.seed, centers, per_row)
     noise, radius = _in_sketch(settings.noise, sketch), _in_sketch(settings.attraction_radius, sketch)
     given_scales = Given(settings.dimension, noise, radius, settings.keep_outliers)
     scales = find_scales(runner, scratch, chunks, sketch.size, given_scales)
@@ -215,7 +225,8 @@ def _in_sketch(length: float | None, sketch: Sketch) -> float | None:
     return None if length is None else length / sketch.unit
 
 
-def _as_holes(gaps: list[Gap], sketch: Sketch, fill: FillShape, status: str) -> list[Hole]:
+def as_holes(gaps: list[Gap], sketch: Sketch, fill: FillShape, status: str) -> list[Hole]:
+    """Gaps in the input's own coordinates."""
     centers = (sketch.decode(np.append(gap.center, gap.rest)[None])[0] for gap in gaps)
     return [
         Hole(c, g.radius * sketch.unit, fill, None, g.confidence, status) for c, g in zip(centers, gaps, strict=True)

@@ -34,8 +34,9 @@ Place = str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
-    """A clean, even sample of the manifold, chunk after chunk; or from `smooth`, the input's own rows in their order.
+    """A clean, even sample of the manifold, chunk after chunk; or the input's own rows in their order.
 
+    The latter come from `smooth`, and from `fill_holes`, whose new points follow them.
     Its arrays have one row for each output point. They are NumPy arrays, or lazy Dask arrays when the result is
     stored; `np.asarray` works on both. `summary` holds all else, as JSON values.
     """
@@ -63,7 +64,7 @@ class Result:
 
     @property
     def uncertainty(self) -> Any:
-        """Each row's estimated distance from the true manifold. From `smooth`, NaN where there is no estimate."""
+        """Each row's estimated distance from the true manifold. NaN for an input row that has no estimate."""
         return self.per_row("uncertainty")
 
     @property
@@ -79,7 +80,7 @@ class Result:
     @property
     def is_sample(self) -> bool:
         """Whether the rows are a new, even sample, and not the input's own."""
-        return self.summary.get("verb") != "smooth"
+        return self.summary.get("verb") not in ("smooth", "fill")
 
     def per_row(self, name: str) -> Any:
         """One of the arrays above, by its name. One that the result does not store is the same in every row."""
@@ -93,7 +94,8 @@ class Result:
     def require_sample(self, what: str) -> None:
         """Refuse `what`, unless the rows are an even sample."""
         if not self.is_sample:
-            raise InputError(f"{what} needs an even sample, and smooth keeps the input's rows: use denoise or repair")
+            verb = self.summary["verb"]
+            raise InputError(f"{what} needs an even sample, and {verb} keeps the input's rows: use denoise or repair")
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -136,7 +138,7 @@ class Result:
 
     @property
     def _headline(self) -> str:
-        if not self.is_sample:
+        if self.summary.get("verb") == "smooth":
             counts = self.summary["counts"]
             return (
                 f"{len(self):,} rows in R^{len(self.schema.columns)}, smoothed; {counts['moved']:,} moved, "

@@ -72,7 +72,7 @@ def report(result: Shown, points: Any, reading: Mapping[str, Any], headline: str
             extras = replace(extras, keep=partial(near, marked))
             scenes.append(make_scene(result, points, [], extras, axes=whole.axes, max_points=_CLOSE_POINTS))
     smoothed = summary.get("verb") == "smooth"
-    job = "Smoothing" if smoothed else "Repair"
+    job = {"smooth": "Smoothing", "fill": "Filling"}.get(summary.get("verb", ""), "Repair")
     title = f"{job} report" if source_name is None else f"{job} of {source_name}"
     outcome = {"What was done to the data": tables.changes_table(summary) + _histogram(whole.moves)}
     if not smoothed:

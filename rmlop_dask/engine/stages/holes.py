@@ -84,7 +84,7 @@ def fill_balls(
     runner: Runner, scratch: Scratch, disks: DiskSample, balls: list[HoleBall], seed: int
 ) -> list[HolePoints]:
     """Write `FILL` for each group of balls that touch."""
-    groups = _overlapping(balls, disks.spacing)
+    groups = touching(balls, disks.spacing)
     items = [
         (f"{disks.name}/{i}", group, chunks_round(disks.boxes, group, disks.spacing)) for i, group in enumerate(groups)
     ]
@@ -102,7 +102,7 @@ def chunks_round(boxes: np.ndarray, balls: Sequence[HoleBall], spacing: float) -
     return sorted({c for center, radius in surroundings(balls, spacing) for c in within(boxes, center[None], radius)})
 
 
-def _overlapping(balls: list[HoleBall], spacing: float) -> list[list[HoleBall]]:
+def touching(balls: list[HoleBall], spacing: float) -> list[list[HoleBall]]:
     """The balls in groups that touch, and so are filled as one."""
     if not balls:
         return []

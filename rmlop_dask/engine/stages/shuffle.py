@@ -62,15 +62,17 @@ class _Scattering(NamedTuple):
     per_row: bool
 
 
-def shuffle(runner: Runner, scratch: Scratch, surveyed: Survey, seed: int, centers: np.ndarray) -> list[Chunk]:
+def shuffle(
+    runner: Runner, scratch: Scratch, surveyed: Survey, seed: int, centers: np.ndarray, per_row: bool
+) -> list[Chunk]:
     """Write `ROWS` and `CELLS` for each chunk that has rows; chunks are numbered by their place.
 
-    If the survey was `per_row`, write `ORIGINS` too, and leave the attributes with the input.
+    If `per_row`, write `ORIGINS` too, and leave the attributes with the input.
     """
     design = surveyed.design
     router = Router(PIECES, len(design.partition.cuts))
     items = [(number, block, surveyed.censuses[number].digest) for number, block in enumerate(surveyed.blocks)]
-    sent = runner.map("shuffle", partial(_scatter, scratch, _Scattering(router, design, seed, surveyed.per_row)), items)
+    sent = runner.map("shuffle", partial(_scatter, scratch, _Scattering(router, design, seed, per_row)), items)
     if not surveyed.per_row:
         INPUT.drop(scratch)
     delivered = router.deliver(runner, scratch, "shuffle", sent)

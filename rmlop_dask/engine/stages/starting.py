@@ -80,11 +80,16 @@ class Start(NamedTuple):
         return {ball.number: s for fill in self.fills for ball, s in zip(fill.balls, fill.statuses, strict=True)}
 
 
-class _Extent(NamedTuple):
+class Extent(NamedTuple):
     """The sums of `SurfaceStats.counts` and `volumes` over all chunks."""
 
     counts: np.ndarray
     volumes: np.ndarray
+
+    @classmethod
+    def of(cls, surfaces: Sequence[SurfaceStats]) -> "Extent":
+        """That of all chunks."""
+        return cls(np.sum([s.counts for s in surfaces], axis=0), np.sum([s.volumes for s in surfaces], axis=0))
 
     def count_at(self, spacing: float) -> float:
         """About how many points a sample has. Rows on no manifold are thinned, and never added to."""
@@ -110,7 +115,7 @@ def start(
     """A disk sample and fills: at the spacing that is asked for, or else with `n_points` or slightly more."""
     n_points, spacing, holes, seed = request
     dimension = scales.dimension
-    extent = _Extent(np.sum([s.counts for s in surfaces], axis=0), np.sum([s.volumes for s in surfaces], axis=0))
+    extent = Extent.of(surfaces)
     rows, balls = int(extent.counts.sum()), [] if isinstance(holes, Auto) else holes
     found: list[Gap] = []
     left: list[Gap] = []
@@ -154,7 +159,7 @@ def start(
     return Start(disks, [HolePoints("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
 
 
-def _growth(tried: list[tuple[float, int]], dimension: int, extent: _Extent) -> float:
+def _growth(tried: list[tuple[float, int]], dimension: int, extent: Extent) -> float:
     """The power of 1 / radius that a sample's count grows by. It is under the foreseen one where much is border."""
     radii, counts = np.log(np.maximum(tried[-2:], 1e-300)).T
     spacing = tried[-1][0] / packing(dimension)

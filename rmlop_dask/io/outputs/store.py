@@ -68,7 +68,7 @@ class ZarrArrays(OutputArrays):
             size = max(len(values), 1)
             arrays.append(_Stored.create(self.root, f"model/{name}", values, len(values), size, f"{name}_row"))
             arrays[-1].write(0, values)
-        version = 2 if summary.get("verb") == "smooth" else 1
+        version = 2 if summary.get("verb") in ("smooth", "fill") else 1
         content = {"format_version": version, "arrays": list(self.arrays), "model": list(model), **summary}
         members = {array.name: json.loads(array.metadata) for array in arrays} | {"model": _group({}, {})}
         self.root.write(f"model/{METADATA}", json.dumps(_group({})).encode())

@@ -15,6 +15,7 @@ from .rims import Rim, facing, loops
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
+_SPARSE_SIDE = 75  # the percentile of the spacings round a gap that judges it: where density steps, the sparse side
 
 
 class Gap(NamedTuple):
@@ -56,7 +57,7 @@ def find_gaps(rim: Rim, radius: float, dimension: int) -> list[Gap]:
 
 def is_real(gap: Gap, spacing: float, row_spacings: np.ndarray, scales: Scales, rows: int) -> bool:
     """Whether neither noise nor chance would leave such a gap anywhere among `rows`, at the spacings round it."""
-    expected = gap.missing * (spacing / float(np.median(row_spacings))) ** scales.dimension
+    expected = gap.missing * (spacing / float(np.percentile(row_spacings, _SPARSE_SIDE))) ** scales.dimension
     return bool(expected > np.log(rows) + 5 + 3 * (scales.dimension == 1) and gap.radius > 3 * scales.noise)
 
 

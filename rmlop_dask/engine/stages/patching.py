@@ -1,0 +1,137 @@
+"""The stages of `fill_holes` alone: a task for each hole, and the input's rows as they were."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rmlop_dask.engine.tasks.runner import Runner
+from rmlop_dask.io.common.table import Schema
+from rmlop_dask.io.scratch.records import join, take
+from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.method.geometry.sketch import Sketch
+from rmlop_dask.method.geometry.tree import build
+from rmlop_dask.method.holes.balls import HoleBall, depths
+from rmlop_dask.method.holes.hole_rows import shore_weights
+from rmlop_dask.method.placing.attributes import blend
+from rmlop_dask.method.steps.patching import patch_holes
+from rmlop_dask.method.surface.scales import Scales
+from rmlop_dask.method.surface.surface import Surface
+
+from .fitting import CARRIED, SURFACE
+from .halos import in_balls
+from .holes import chunks_round, surroundings, touching
+from .restoring import RESTORED, OutputRows, Restored
+from .survey import INPUT, Attributes, Block, Survey, reread_block
+
+_SPARSEST = 3  # a hole's ring is gathered for rows so many times sparser than is typical; for more, a second time
+
+
+class Patching(NamedTuple):
+    """How holes are patched. `boxes` are the chunks', and `spacing` is the new points', if one is given."""
+
+    scales: Scales
+    boxes: np.ndarray
+    spacing: float | None
+    seed: int
+    sketch: Sketch
+    schema: Schema
+
+
+class HolePatch(NamedTuple):
+    """What the coordinator knows of the new points of some overlapping holes."""
+
+    balls: list[HoleBall]
+    statuses: list[str]
+    counts: list[int]
+    spacing: float
+    record: Restored | None
+
+
+class _Rows(NamedTuple):
+    """Points of the surface, with all that they carry."""
+
+    rows: np.ndarray
+    frames: np.ndarray
+    spacing: np.ndarray
+    variance: np.ndarray
+    dimension: np.ndarray
+    noise: np.ndarray
+    attributes: Attributes
+
+
+def patch_balls(runner: Runner, scratch: Scratch, how: Patching, balls: list[HoleBall], first: int) -> list[HolePatch]:
+    """Write the new rows of each group of balls that touch to `RESTORED`, under the numbers from `first` on."""
+    groups = touching(balls, how.scales.row_spacing)
+    patches = runner.map("fill", partial(_patch, scratch, how), list(enumerate(groups, first)))
+    SURFACE.drop(scratch)
+    CARRIED.drop(scratch)
+    return patches
+
+
+def keep_input(runner: Runner, scratch: Scratch, surveyed: Survey) -> list[Restored]:
+    """Write `RESTORED` for each block of the input: all of its rows, as they are."""
+    items = [(number, block, surveyed.censuses[number].digest) for number, block in enumerate(surveyed.blocks)]
+    kept = runner.map("restore", partial(_keep, scratch), items)
+    INPUT.drop(scratch)
+    return kept
+
+
+def _keep(scratch: Scratch, number: int, block: Block | None, surveyed: int) -> Restored:
+    given = reread_block(scratch, number, block, surveyed)
+    count = len(given.points)
+    hole, uncertainty = np.full(count, -1, np.int32), np.full(count, np.nan, np.float32)
+    return _put(scratch, number, {"points": given.points, "hole": hole, "uncertainty": uncertainty} | given.attributes)
+
+
+def _put(scratch: Scratch, number: int, arrays: dict[str, np.ndarray]) -> Restored:
+    RESTORED.put(scratch, record := OutputRows(arrays), number)
+    return Restored(number, len(arrays["points"]), 0, 0, take(record, np.arange(0)))
+
+
+def _gather(scratch: Scratch, how: Patching, balls: Sequence[HoleBall], spacing: float) -> _Rows | None:
+    """The surface in the balls, and in a ring round them that is wide enough for points `spacing` apart."""
+    parts = []
+    for chunk in chunks_round(how.boxes, balls, spacing):
+        stored, carried = SURFACE.get(scratch, chunk), CARRIED.get(scratch, chunk)
+        rows = in_balls(stored.axes[:, : len(stored.own)].T, surroundings(balls, spacing))
+        rows = rows[stored.own[rows] & (stored.dimension[rows] == how.scales.dimension)]
+        whole = np.hstack([stored.axes[:, rows].T, carried.rest[:, rows].T])
+        others = (stored.frames, stored.spacing, stored.variance, stored.dimension, stored.noise)
+        attributes = {name: values[rows] for name, values in carried.attributes.items()}
+        parts.append(_Rows._make([whole, *(values[rows] for values in others), attributes]))
+    return join(parts) if any(len(part.rows) for part in parts) else None
+
+
+def _patch(scratch: Scratch, how: Patching, number: int, balls: list[HoleBall]) -> HolePatch:
+    sketch, dimension, widest = how.sketch, how.scales.dimension, _SPARSEST * how.scales.row_spacing
+    if (near := _gather(scratch, how, balls, widest)) is None:
+        return HolePatch(balls, ["cannot be closed"] * len(balls), [0] * len(balls), 0.0, None)
+    depth = depths(near.rows[:, : sketch.size], balls)[0]
+    around = float(np.median(near.spacing[depth <= 1.3 * max(depth.min(), 1)]))
+    spacing = how.spacing or around
+    near = _gather(scratch, how, balls, max(spacing, around)) or near
+    tree, order = build(near.rows, sketch.size)
+    near = take(near, order)
+    surface = Surface(tree, near.frames, near.spacing, near.variance, near.dimension, near.noise)
+    points, rows, variance, statuses = patch_holes(surface, balls, spacing, how.seed)
+
+    which = depths(points, balls)[1]
+    counts = np.bincount(which, minlength=len(balls)).tolist()
+    if not len(points):
+        return HolePatch(balls, statuses, counts, spacing, None)
+    arrays = {
+        "points": sketch.decode(rows).astype(how.schema.dtype, copy=False),
+        "hole": np.array([ball.number for ball in balls], np.int32)[which],
+        "uncertainty": (np.sqrt(variance + sketch.variance) * sketch.unit).astype(np.float32),
+    }
+    if near.attributes:
+        both, known = np.concatenate([near.rows[:, : sketch.size], points]), len(near.rows)
+        new = known + np.arange(len(points))
+        shore, index, weights = shore_weights(both, np.arange(known), new, dimension, max(spacing, around))
+        for (name, values), kind in zip(near.attributes.items(), how.schema.kinds.values(), strict=True):
+            arrays[name] = blend(values[shore], kind, index, weights)
+    order = np.argsort(which, kind="stable")
+    record = _put(scratch, number, {name: values[order] for name, values in arrays.items()})
+    return HolePatch(balls, statuses, counts, spacing, record)
