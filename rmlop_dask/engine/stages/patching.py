@@ -15,6 +15,7 @@ from rmlop_dask.method.geometry.tree import build
 from rmlop_dask.method.holes.balls import HoleBall, depths
 from rmlop_dask.method.holes.hole_rows import shore_weights
 from rmlop_dask.method.placing.attributes import blend
+from rmlop_dask.method.placing.sampling import thin
 from rmlop_dask.method.steps.patching import patch_holes
 from rmlop_dask.method.surface.scales import Scales
 from rmlop_dask.method.surface.surface import Surface
@@ -26,6 +27,8 @@ from .restoring import RESTORED, OutputRows, Restored
 from .survey import INPUT, Attributes, Block, Survey, reread_block
 
 _SPARSEST = 3  # a hole's ring is gathered for rows so many times sparser than is typical; for more, a second time
+_ROUND = 1.3  # rows within so many of a ball's radii give its spacing: more is steadier, and less local
+_SHORE_APART = 1.5  # in spacings, between the rows that give attributes: a lumpy shore would bend their trends
 
 
 class Patching(NamedTuple):
@@ -104,12 +107,18 @@ def _gather(scratch: Scratch, how: Patching, balls: Sequence[HoleBall], spacing:
     return join(parts) if any(len(part.rows) for part in parts) else None
 
 
+def _typical(spacings: np.ndarray, dimension: int) -> float:
+    """The spacing of an even sample with as many rows on the same area, but for a few far sparser ones."""
+    cells = np.minimum(spacings, _SPARSEST * np.median(spacings)).astype(float) ** dimension
+    return float(cells.mean() ** (1 / dimension))
+
+
 def _patch(scratch: Scratch, how: Patching, number: int, balls: list[HoleBall]) -> HolePatch:
     sketch, dimension, widest = how.sketch, how.scales.dimension, _SPARSEST * how.scales.row_spacing
     if (near := _gather(scratch, how, balls, widest)) is None:
         return HolePatch(balls, ["cannot be closed"] * len(balls), [0] * len(balls), 0.0, None)
     depth = depths(near.rows[:, : sketch.size], balls)[0]
-    around = float(np.median(near.spacing[depth <= 1.3 * max(depth.min(), 1)]))
+    around = _typical(near.spacing[depth <= _ROUND * max(depth.min(), 1)], dimension)
     spacing = how.spacing or around
     near = _gather(scratch, how, balls, max(spacing, around)) or near
     tree, order = build(near.rows, sketch.size)
@@ -127,11 +136,13 @@ def _patch(scratch: Scratch, how: Patching, number: int, balls: list[HoleBall]) 
         "uncertainty": (np.sqrt(variance + sketch.variance) * sketch.unit).astype(np.float32),
     }
     if near.attributes:
-        both, known = np.concatenate([near.rows[:, : sketch.size], points]), len(near.rows)
+        apart = _SHORE_APART * max(spacing, around)
+        even = thin(near.rows[:, : sketch.size], apart)
+        both, known = np.concatenate([near.rows[even, : sketch.size], points]), len(even)
         new = known + np.arange(len(points))
-        shore, index, weights = shore_weights(both, np.arange(known), new, dimension, max(spacing, around))
+        shore, index, weights = shore_weights(both, np.arange(known), new, dimension, _SHORE_APART * apart)
         for (name, values), kind in zip(near.attributes.items(), how.schema.kinds.values(), strict=True):
-            arrays[name] = blend(values[shore], kind, index, weights)
+            arrays[name] = blend(values[even[shore]], kind, index, weights)
     order = np.argsort(which, kind="stable")
     record = _put(scratch, number, {name: values[order] for name, values in arrays.items()})
     return HolePatch(balls, statuses, counts, spacing, record)
