@@ -1,6 +1,6 @@
 """Noisy clouds with holes, drawn from known shapes: the paper's, and others.
 
-Every function returns a `Cloud`, and takes these options:
+Every function but `survey` returns a `Cloud`, and takes these options:
 
     n_points: The exact number of rows.
     noise: The Gaussian noise's standard deviation in each coordinate. The paper's three shapes have uniform
@@ -21,6 +21,8 @@ from numpy import cos, pi, sin
 from rmlop_dask.errors import InputError
 from rmlop_dask.params import Settings, parse_holes, seed_of
 
+from .scenes import Survey as Survey
+from .scenes import survey as survey
 from .shapes import Ball, Shape, in_balls
 
 Holes = bool | Sequence[Any]

@@ -15,13 +15,14 @@ from rmlop_dask.method.geometry.tree import Tree, assemble
 from rmlop_dask.method.placing.lift import settle_rows
 from rmlop_dask.method.surface.borders import trim_borders
 from rmlop_dask.method.surface.changes import Changes, count_changes
+from rmlop_dask.method.surface.groups import denoise_groups
 from rmlop_dask.method.surface.scales import Scales
 from rmlop_dask.method.surface.surface import Surface, only
 from rmlop_dask.method.surface.surface_fit import FittedSurface, denoise_rows
 
 from .halos import candidates, rows_with_halo
 from .shuffle import CELLS, ROWS, Chunk
-from .survey import Attributes, Design
+from .survey import GROUP, Attributes, Design
 
 
 class StoredSurface(NamedTuple):
@@ -141,7 +142,10 @@ def _fit(scratch: Scratch, how: _Fit, chunk: int, others: list[tuple[int, float]
     record, own = rows_with_halo(scratch, chunk, others, how.cells, how.fitting.search, scales.stride)
     halo, attributes, rows = len(record.rows) - own, record.attributes, [record.rows]
     del record
-    fitted = denoise_rows(rows.pop(), how.sketch, scales)  # popped, so that it is freed early
+    if (groups := attributes.get(GROUP)) is not None and groups.min() < groups.max():
+        fitted = denoise_groups(rows.pop(), groups, how.sketch, scales)
+    else:
+        fitted = denoise_rows(rows.pop(), how.sketch, scales)  # popped, so that it is freed early
     changes = _account(scratch, how, chunk, fitted, own)
     surface, source, lost = fitted
     del fitted

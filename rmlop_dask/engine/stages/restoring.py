@@ -15,12 +15,15 @@ from rmlop_dask.io.common.table import Schema
 from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.records import RecordKind, join, map_arrays, take
 from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.method.geometry.heights import is_above
 from rmlop_dask.method.geometry.sketch import Sketch
 
 from .finishing import block_rows
-from .fitting import FITTED
+from .fitting import FITTED, FittedRows
 from .shuffle import ORIGINS
 from .survey import INPUT, Block, Census, Survey, reread_block
+
+_HEIGHT_STRIDE = 8  # one row in so many tells whether a stray is above the surface: fewer are quicker, and coarser
 
 
 class Outcomes(NamedTuple):
@@ -33,6 +36,7 @@ class Outcomes(NamedTuple):
     outlier: np.ndarray
     uncertainty: np.ndarray
     dimension: np.ndarray
+    above: np.ndarray | None = None  # in R³: the outliers that lie above the surface
 
 
 class OutputRows(NamedTuple):
@@ -122,7 +126,17 @@ def _send(scratch: Scratch, router: Router[Outcomes], sketch: Sketch, dtype: str
     uncertainty = (np.sqrt(variance) * sketch.unit).astype(np.float32)
     arrays = (points, fitted.moved, fitted.outlier, uncertainty, fitted.dimension)
     outcomes = Outcomes(origin[:, 0], origin[:, 1], *(values.take(place, axis=0) for values in arrays))
+    if points.shape[1] == 3:
+        outcomes = outcomes._replace(above=_above(fitted, sketch)[place])
     return router.send(scratch, chunk, outcomes)
+
+
+def _above(fitted: FittedRows, sketch: Sketch) -> np.ndarray:
+    above = np.zeros_like(fitted.outlier)
+    if fitted.outlier.any():
+        others = np.flatnonzero(~fitted.outlier)[::_HEIGHT_STRIDE]
+        above[fitted.outlier] = is_above(sketch.decode(fitted.rows[fitted.outlier]), sketch.decode(fitted.rows[others]))
+    return above
 
 
 def _restore(
@@ -133,16 +147,17 @@ def _restore(
     outlier, dimension = np.zeros(count, bool), np.zeros(count, np.int8)
     uncertainty = np.full(count, np.nan, np.float32)
     selected = None if given.selected is None else np.flatnonzero(given.selected)
-    total_moved = 0
+    total_moved, above = 0, np.zeros(count, bool)
     for piece in pieces:
         new = router.receive(scratch, [piece])
         rows = new.row.astype(np.intp) if selected is None else selected[new.row]
         outlier[rows], uncertainty[rows], dimension[rows] = new.outlier, new.uncertainty, new.dimension
+        above[rows] = False if new.above is None else new.above
         moved = np.flatnonzero(new.moved)
         points[rows[moved]] = new.points.take(moved, axis=0)
         total_moved += len(moved)
     arrays = {"points": points, "outlier": outlier, "uncertainty": uncertainty, "dimension": dimension}
-    record = OutputRows(arrays | given.attributes)
+    record = OutputRows(arrays | ({"above": above} if points.shape[1] == 3 else {}) | given.attributes)
     RESTORED.put(scratch, record, number)
     return Restored(number, count, total_moved, int(outlier.sum()), take(record, np.arange(0)))
 

@@ -49,6 +49,9 @@ Block = Callable[[], Table] | Table | _Screened
 Attributes = dict[str, np.ndarray]
 """Attributes are known by their place, as `attribute_0` and so on, so their names cannot collide with ours."""
 
+GROUP = "group"
+"""One more attribute, which selected rows have if some must be fitted apart from others."""
+
 
 class InputRows(NamedTuple):
     """A block of the input."""
@@ -56,12 +59,12 @@ class InputRows(NamedTuple):
     points: np.ndarray
     attributes: Attributes
     selected: np.ndarray | None = None  # the rows to work on, if not all
+    groups: np.ndarray | None = None
 
     def selection(self) -> "InputRows":
-        """The selected rows alone."""
-        if self.selected is None:
-            return self
-        return take(InputRows(self.points, self.attributes), np.flatnonzero(self.selected))
+        """The selected rows alone, with their `GROUP`."""
+        rows = InputRows(self.points, self.attributes | ({} if self.groups is None else {GROUP: self.groups}))
+        return rows if self.selected is None else take(rows, np.flatnonzero(self.selected))
 
 
 class _Sample(NamedTuple):
@@ -152,7 +155,7 @@ def record_of(block: Block) -> InputRows:
     assert not isinstance(block, _Screened)
     table = block if isinstance(block, Table) else block()
     attributes = {f"attribute_{i}": values for i, values in enumerate(table.attributes.values())}
-    return InputRows(table.points, attributes, table.selected)
+    return InputRows(table.points, attributes, table.selected, table.groups)
 
 
 def survey(runner: Runner, scratch: Scratch, source: Source, settings: Settings, per_row: bool = False) -> Survey:

@@ -19,12 +19,14 @@ BLOCK_VALUES = 1 << 21
 class Table:
     """Some rows: `points` is (rows, columns), and each attribute has one entry a row.
 
-    `selected` marks the rows to work on, and is None if all of them are.
+    `selected` marks the rows to work on, and is None if all of them are. Rows with different `groups` are not
+    fitted together.
     """
 
     points: np.ndarray
     attributes: dict[str, np.ndarray] = field(default_factory=dict)
     selected: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def selection(self) -> "Table":
         """The selected rows alone."""

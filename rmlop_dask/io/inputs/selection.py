@@ -11,7 +11,7 @@ from rmlop_dask.io.common import names
 from rmlop_dask.io.common.columns import as_list, choose_coordinates, listed, look_up
 from rmlop_dask.io.common.reader import MATRIX, Columns, Reader, spread
 from rmlop_dask.io.common.table import Kind, Schema, Table
-from rmlop_dask.io.scans.las.classes import NOISE
+from rmlop_dask.io.scans.las.classes import NOISE, groups_of
 
 
 class Choices(NamedTuple):
@@ -29,6 +29,7 @@ class Selection:
     """Turns any block of one input into a `Table`. Each attribute is some columns side by side, and a type.
 
     `heeds_flags` leaves out the rows that a LAS file withholds and, unless there are `classes`, those of noise.
+    Without `classes` it also keeps the file's own classes apart.
     """
 
     coordinates: tuple[str, ...]
@@ -47,7 +48,8 @@ class Selection:
         selected = self._selected(columns)
         attributes = {name: _gather(columns, *recipe) for name, recipe in self.attributes.items()}
         points = _gather(columns, self.coordinates, np.dtype(self.dtype))
-        table = Table(points, attributes, None if selected is None or selected.all() else selected)
+        groups = groups_of(columns["classification"]) if self.heeds_flags and self.classes is None else None
+        table = Table(points, attributes, None if selected is None or selected.all() else selected, groups)
         return table if whole else table.selection()
 
     def _selected(self, columns: Columns) -> np.ndarray | None:

@@ -16,6 +16,17 @@ ABOVE = "outlier.above"
 
 FIRST_WIDE_FORMAT = 6  # the first point format that has class 18, and more than 32 classes
 
+# Classes that are parts of one thing. The heights that part the vegetation would cut a crown into sheets.
+_UNCLASSIFIED, _GROUND, _VEGETATION = (0, 1), (2, 8, 11), (3, 4, 5)  # ground, its key points, and roads
+
+
+def groups_of(classes: np.ndarray) -> np.ndarray:
+    """For each row, a number that it shares with the rows that it may be fitted with: 0 if unknown, and 1 if plants."""
+    groups = np.arange(256, dtype=np.uint8)
+    for group, together in enumerate([_UNCLASSIFIED, _VEGETATION, _GROUND]):
+        groups[list(together)] = group
+    return groups.take(classes.astype(np.uint8, copy=False))
+
 
 def flag_columns(table: Table, schema: Schema) -> list[str]:
     """Which of `hole` and `outlier` are the result's own. They set the synthetic flag, and a class of noise."""
