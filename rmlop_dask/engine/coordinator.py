@@ -81,7 +81,7 @@ def run(
         points = write_start_points(runner, scratch, begun, n_points)
 
         thinned = (begun.moving / max(int(points.counts.sum()), 1)) or 1
-        spacing = _in_sketch(settings.spacing, sketch) or begun.disks.spacing * thinned ** (1 / scales.dimension)
+        spacing = _in_sketch(settings.spacing, sketch) or float(begun.disks.spacing * thinned ** (1 / scales.dimension))
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
         lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach)
         stepping = settings if scales.manifold else replace(settings, max_steps=0)

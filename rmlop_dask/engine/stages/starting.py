@@ -106,7 +106,7 @@ class Extent(NamedTuple):
         while high > 1.0001 * low:
             middle = (low * high) ** 0.5
             low, high = (middle, high) if self.count_at(middle) > count else (low, middle)
-        return low
+        return float(low)
 
 
 def start(

@@ -30,9 +30,10 @@ NOISE_RADII = 5.5
 """A patch's radius is at least this many times the noise: a smaller one sees a ball, not a sheet."""
 PROBE_NEIGHBORS = 1024
 """The most rows in a probe. It sees noise of up to about three spacings; more would cost time in all foliage."""
+SHEET_ROUNDNESS = 0.2
+"""A less round footprint is a strip, whose thickness may be its shape, as that of a pole or a bone is."""
 
 _ROUND = 0.04  # a footprint whose least spread is under this share of its greatest is a scan line, not the sheet
-_SHEET = 0.2  # and one under this is a strip, whose thickness may be its shape, as that of a pole or a bone is
 _NONE = 1e-4  # a misfit under this share of the radius is that of arithmetic
 _EXACT = 3e-3  # one under this share may hide noise that lies within the patch's plane
 _TWO_LEVELS = 1.3  # the most that four times the rows raise such noise
@@ -133,6 +134,7 @@ def read_noise(profiles: Profiles, centers: np.ndarray, dimension: int) -> Readi
     noise, reach = misfit[probes, width], radius[probes, width]
     rise = _LEVEL[0] + _LEVEL[1] / np.sqrt(rows)
     level = (noise < rise * misfit[probes, before]) & (misfit[probes, after] < rise * noise)
+    level &= profiles.roundness[probes, after] > SHEET_ROUNDNESS
     # A manifold that is thin from the start needs no plateau: its misfit is an upper bound, and a small one.
     at_once, exact = thin.any(1) & (width == first), _is_exact(profiles)
     sharp = exact | (at_once & (misfit[probes, after] < _SHARP * radius[probes, after]))
@@ -202,7 +204,7 @@ def _is_plain(profiles: Profiles, gaussian: bool = True) -> np.ndarray:
     """Whether the residuals look like noise. Unless that must be `gaussian`, few rows may look like uniform noise."""
     rows, kurtosis = profiles.counts, profiles.kurtosis
     tails = (kurtosis > np.where((rows < _MANY) & (not gaussian), *_LIGHT_TAILS)) & (kurtosis < _HEAVY_TAILS)
-    return tails & (profiles.roundness > _SHEET) & (profiles.skew < _SKEW[0] + _SKEW[1] / np.sqrt(rows))
+    return tails & (profiles.roundness > SHEET_ROUNDNESS) & (profiles.skew < _SKEW[0] + _SKEW[1] / np.sqrt(rows))
 
 
 def _hidden_noise(profiles: Profiles, exact: np.ndarray, dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

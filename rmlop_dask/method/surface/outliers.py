@@ -1,22 +1,26 @@
 """Which rows are strays. Being on no manifold is not enough: foliage and small populations are data."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rmlop_dask.method.geometry.graphs import components
+from rmlop_dask.method.geometry.partition import bounds
 from rmlop_dask.method.geometry.tree import Tree, points_at, query, restore, search_buffer
 
 from .first_fit import noise_reach2
 from .surface import Surface
 
 _NEIGHBORS = 8  # more make the vote steadier, and take larger small groups for strays
-_APART = 1.85  # a stray is so many times as far from its neighbours as they are from theirs,
+_APART = 2.1  # a stray is so many times as far from its neighbours as they are from theirs,
 _APART_FROM_MANIFOLD, _ON_MANIFOLD = 1.8, 0.75  # or so many, where this share of them are certainly on a manifold
+_ALONE = 1.35  # or even its nearest is so many times that far, which chance hardly ever brings about
 _LITTERED, _APART_IN_LITTER = 0.005, 1.55  # or so many, where over this share of all rows are litter
-_FURTHEST_NOISE = 1.5  # a lone row within so many times the squared reach of the noise is noise,
-_IN_PLANE = 0.15  # and one that rises no more steeply from its nearest neighbour is in the manifold
+_IN_PLANE = 0.15  # a lone row that rises no more steeply from its nearest neighbour is in the manifold
 _NOISE_REACH = 14  # no stray is within the root of this, plus twice the directions across, times the noise
 _LITTER, _LITTER_ROW = 4.5, 3.0  # litter is so many times sparser than the manifold that it surrounds; a row of it
-_TOUCHING = 0.12  # the least share of litter that has that manifold among its neighbours; a crown on a trunk has less
+_TOUCHING, _MOSTLY_TOUCHING = 0.02, 0.5  # shares of a part that touch the manifold: the least, and enough
+_ENCLOSED, _ENCLOSED_SAMPLE = 0.6, 500  # or else its box holds this share of the manifold, judged by so many rows
 
 
 def take_back(surface: Surface) -> Surface:
@@ -36,7 +40,7 @@ def take_back(surface: Surface) -> Surface:
     frames = surface.frames[host]
     heights = offsets - np.einsum("ik,ikx->ix", np.einsum("ikx,ix->ik", frames, offsets), frames)
     height2, across = (heights**2).sum(1), offsets.shape[1] - surface.dimension[host].astype(int)
-    noisy = height2 <= _FURTHEST_NOISE * noise_reach2(surface.noise[lone] ** 2, across)
+    noisy = height2 <= noise_reach2(surface.noise[lone] ** 2, across)
     held = noisy | (height2 <= _IN_PLANE**2 * (offsets**2).sum(1))
     tree.axes[:, lone[noisy]] -= heights[noisy].T
     tree.rest[:, lone[noisy]] = tree.rest[:, host[noisy]]
@@ -53,41 +57,52 @@ def strays(surface: Surface, doubted: np.ndarray) -> np.ndarray:
     tree, (_, dimension, sketch) = surface.tree, surface.frames.shape
     if not len(doubted) or tree.size <= _NEIGHBORS:
         return doubted[:0]
-    own, theirs, number = _reaches(tree, doubted)
-    power, (litter, small) = max(2 / dimension, 1), _litter(own, theirs, number)
-    limit = np.where((number < 0).mean(1) >= _ON_MANIFOLD, _APART_FROM_MANIFOLD, _APART) ** power
+    reaches, power = _reaches(tree, doubted), max(2 / dimension, 1)
+    litter, small = _litter(surface, doubted, reaches)
+    limit = np.where((reaches.number < 0).mean(1) >= _ON_MANIFOLD, _APART_FROM_MANIFOLD, _APART) ** power
     if litter.sum() > _LITTERED * tree.size:
-        sure = doubted[litter | (small & (surface.dimension[doubted] == 0))]
-        doubted, limit = np.arange(tree.size), _APART_IN_LITTER**power
-        own, theirs, _ = _reaches(tree, doubted)
+        litter |= small & (surface.dimension[doubted] == 0)
+        litter, doubted, limit = doubted[litter], np.arange(tree.size), _APART_IN_LITTER**power
+        reaches = _reaches(tree, doubted)
     else:
-        sure = doubted[litter]
-    beyond_noise = own**2 > (_NOISE_REACH + 2 * (sketch - dimension)) * surface.noise[doubted] ** 2
-    return np.union1d(sure, doubted[(own > limit * np.median(theirs, axis=1)) & beyond_noise])
+        litter = doubted[litter]
+    usual = np.median(reaches.theirs, axis=1)
+    apart = (reaches.own > limit * usual) | (reaches.nearest > _ALONE**power * usual)
+    beyond_noise = reaches.own**2 > (_NOISE_REACH + 2 * (sketch - dimension)) * surface.noise[doubted] ** 2
+    return np.union1d(litter, doubted[apart & beyond_noise])
 
 
-def _reaches(tree: Tree, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How far rows are from their neighbours, and those from theirs; and each neighbour's place in `rows`, or -1."""
+class _Reaches(NamedTuple):
+    nearest: np.ndarray  # the distance from each of some rows to its nearest neighbour,
+    own: np.ndarray  # the mean one to all its neighbours,
+    theirs: np.ndarray  # and the same for each of those
+    number: np.ndarray  # each neighbour's place among the rows, or -1
+
+
+def _reaches(tree: Tree, rows: np.ndarray) -> _Reaches:
     reach, number = np.zeros(tree.size, np.float32), np.full(tree.size, -1, np.int32)
     number[rows] = np.arange(len(rows))
-    index, reach[rows] = _nearest_others(tree, rows)
+    index, distances = _nearest_others(tree, rows)
+    reach[rows] = distances.mean(1)
     beside = np.flatnonzero(np.bincount(index.ravel(), minlength=tree.size).astype(bool) & (number < 0))
-    reach[beside] = _nearest_others(tree, beside)[1]
-    return reach[rows], reach[index], number[index]
+    reach[beside] = _nearest_others(tree, beside)[1].mean(1)
+    return _Reaches(distances.min(1), reach[rows], reach[index], number[index])
 
 
 def _nearest_others(tree: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's nearest other rows, and their mean distance."""
+    """Each row's nearest other rows, and their distances."""
     index, distances = query(tree, points_at(tree, places), _NEIGHBORS + 1, np.inf, search_buffer(_NEIGHBORS + 1))
-    index[np.arange(len(index)), distances.argmin(1)] = index[:, 0]
-    return index[:, 1:], distances.sum(1) / _NEIGHBORS
+    itself = np.arange(len(index)), distances.argmin(1)
+    index[itself], distances[itself] = index[:, 0], distances[:, 0]
+    return index[:, 1:], distances[:, 1:]
 
 
-def _litter(own: np.ndarray, theirs: np.ndarray, number: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of connected parts that lie all round a manifold, and are far sparser than it; and of small parts.
+def _litter(surface: Surface, doubted: np.ndarray, reaches: _Reaches) -> tuple[np.ndarray, np.ndarray]:
+    """Which `doubted` rows are litter, and which lie in small connected parts.
 
-    `own` and `theirs` are the reach of the doubted rows and of their neighbours, whose `number` is -1 if not doubted.
+    Litter is far sparser than the manifold that it touches, and lies all round it. A crown is bounded.
     """
+    _, own, theirs, number = reaches
     first, column = np.nonzero((number >= 0) & (own[:, None] < _APART * theirs))
     parts = components(first, number[first, column], len(own))
     touched = (number < 0).sum(1)
@@ -95,5 +110,11 @@ def _litter(own: np.ndarray, theirs: np.ndarray, number: np.ndarray) -> tuple[np
     size, touching = np.bincount(parts), np.bincount(parts, touched > 0)
     shore = np.exp(np.bincount(parts, shore) / np.maximum(touching, 1))
     usual = np.exp(np.bincount(parts, np.log(own + 1e-30)) / size)
-    littered = (touching > _TOUCHING * size) & (usual > _LITTER * shore)
-    return littered[parts] & (own > _LITTER_ROW * shore[parts]), size[parts] <= _NEIGHBORS
+    littered, small = (touching > _TOUCHING * size) & (usual > _LITTER * shore), size <= _NEIGHBORS
+    held = np.flatnonzero(surface.dimension)
+    held = points_at(surface.tree, held[:: 1 + len(held) // _ENCLOSED_SAMPLE])
+    for part in np.flatnonzero(littered & ~small & (touching < _MOSTLY_TOUCHING * size)):
+        low, high = bounds(points_at(surface.tree, doubted[parts == part]))
+        inside = ((low - usual[part] < held) & (held < high + usual[part])).all(1)
+        littered[part] = inside.sum() > _ENCLOSED * len(held)
+    return littered[parts] & (own > _LITTER_ROW * shore[parts]), small[parts]

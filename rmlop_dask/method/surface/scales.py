@@ -7,7 +7,17 @@ import numpy as np
 
 from rmlop_dask.method.geometry.tree import build
 
-from .noise import NOISE_RADII, LocalScales, Profiles, Readings, fewest_neighbors, profile, read_noise, typical
+from .noise import (
+    NOISE_RADII,
+    SHEET_ROUNDNESS,
+    LocalScales,
+    Profiles,
+    Readings,
+    fewest_neighbors,
+    profile,
+    read_noise,
+    typical,
+)
 
 PROBES = 128
 """Neighbourhoods that stand for the whole cloud. More would see smaller parts of it, and slow a small job."""
@@ -101,7 +111,7 @@ def is_revealed(coarse: Scales, fine: Scales, sketch: int) -> bool:
 
 def _surface_share(profiles: Profiles, readings: Readings, among_curves: bool) -> float:
     """The share of probes that see a surface. A curve's noise and turns look like one, but not sharp and close up."""
-    near = readings.radius <= profiles.radius[:, :2].max(1)
+    near = profiles.roundness[:, :2].max(1) > SHEET_ROUNDNESS
     return float(np.mean(readings.sharp & (readings.noise > 0) & near if among_curves else readings.valid))
 
 

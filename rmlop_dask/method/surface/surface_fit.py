@@ -61,7 +61,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales) -> FittedSurface
     move(tree, state.first_shift, unit)
     tree = widen(tree, state, scales, patches, room, summed)
     own = summed.dimensions[summed.home]
-    doubted = np.flatnonzero(~state.certain | (own == 0))
+    doubted = np.flatnonzero(~state.certain)
     np.clip(state.spacing, least / unit, most / unit, out=state.spacing, where=own == dimension)
     del least, most
     spacing, variance = _steady(tree, state.spacing * np.float32(unit), own, dimension), state.variance.astype(float)
@@ -84,10 +84,11 @@ def _cover(
     rules = Rules(fewest_neighbors(dimension), core_share(dimension), scales.radius, scales.adaptive, forced)
     verdicts = first_level(tree, local, rules, room, summed)
     homeless = summed.sums[:, TRUST] <= _LEAST_TRUST
+    certain = ~homeless & (verdicts.evidence[summed.home] == CERTAIN)
     if not forced:
         homeless |= refuted(tree, verdicts, summed.dimensions, dimension)[summed.home]
     summed.home[homeless] = NO_PATCH
-    return len(verdicts.centers), verdicts.evidence[summed.home] == CERTAIN
+    return len(verdicts.centers), certain
 
 
 def _row_spacing(dimension: int) -> float:
