@@ -7,6 +7,8 @@ from typing import Any
 from rmlop_dask.errors import InputError
 from rmlop_dask.params import Settings, seed_of
 
+from .meshes import MeshSettings
+
 _VERBS = ("repair", "denoise", "smooth", "fill")
 _READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
 _SAMPLING = ("n_points", "repulsion_radius", "max_steps", "tolerance")
@@ -17,14 +19,14 @@ def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Sett
     """The checked settings, and the options that say how to read the input."""
     if verb not in _VERBS:
         raise InputError(f"verb must be one of {', '.join(_VERBS)}, not {verb!r}")
-    names = {field.name for field in fields(Settings)} - {"seed"}
+    names = {field.name for field in fields(MeshSettings)} - {"seed"}
     if refused := _REFUSED.get(verb):
         if given := [name for name in refused if options.get(name) is not None]:
             raise InputError(f"{verb} keeps the input's own rows, so it takes no {given[0]}: use repair or denoise")
         names, options = names - set(refused), {name: options[name] for name in options.keys() - set(refused)}
     if unknown := options.keys() - names - set(_READING):
         raise InputError(f"{min(unknown)!r} is not an option; the options are {', '.join(sorted([*names, *_READING]))}")
-    settings = Settings(seed=seed_of(rng), **{name: options[name] for name in options.keys() & names})
+    settings = MeshSettings(seed=seed_of(rng), **{name: options[name] for name in options.keys() & names})
     return settings, {name: options[name] for name in _READING if name in options}
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from rmlop_dask.engine import coordinator, filling, smoothing
 from rmlop_dask.engine.coordinator import Job
 from rmlop_dask.engine.planning import Workers, make_plan
+from rmlop_dask.engine.queries.meshing import Sample, add_mesh
 from rmlop_dask.engine.stages.costs import FEWEST_ROWS, Outline
 from rmlop_dask.engine.stages.stepping import Step
 from rmlop_dask.engine.tasks.runner import Runner
@@ -24,6 +25,7 @@ from rmlop_dask.io.scratch.scratch import ZarrScratch
 from rmlop_dask.params import Settings, parse_holes
 from rmlop_dask.results.result import Place, Result, open_result
 
+from .meshes import wanted_of
 from .options import holes_for
 
 _IN_MEMORY = 1 << 24  # a file of up to this many coordinates is repaired into a file without scratch data on disk
@@ -52,6 +54,7 @@ def solve(
     source, settings = job.source, job.settings
     inputs, place = checked_folders(source, places)
     output = checked_output(source, place, places)
+    wanted = wanted_of(verb, settings, len(source.schema.columns), output)
     tiles = output if isinstance(output, TileFolder) else None
     with tidy(place), tidy(tiles.place if tiles else None), ExitStack() as stack:
         stack.enter_context(output or nullcontext())
@@ -74,6 +77,9 @@ def solve(
         else:
             summary, model = coordinator.run(runner, records, job, columns, callback)
         summary = {"verb": verb} | summary
+        if any(wanted):
+            faces = add_mesh(runner, records, Sample(dict(columns.arrays), summary, model), wanted, columns)
+            summary["counts"] |= {"faces": faces} if wanted.faces else {}
 
         if output and output.is_zarr and isinstance(columns, ZarrArrays):
             output.publish(columns, summary, model)

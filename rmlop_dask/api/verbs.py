@@ -18,6 +18,7 @@ from rmlop_dask.progress import progress_bar
 from rmlop_dask.results.hole_list import HoleList
 from rmlop_dask.results.result import Place, Result
 
+from .meshes import wanted_of
 from .options import split_options
 from .solving import Places, checked_folders, checked_output, make_job, solve
 
@@ -60,7 +61,8 @@ def repair(
         callback: Called with each `Step`. If it returns true the steps end, and the run goes on to its result.
         **options: Any other field of `Settings`, and how to read the input: `columns`, `classes`,
             `attributes`, `labels`, `measurements`, `key`; `storage_options`, for every URL; and `out_dir`, in
-            place of `store`: a folder that gets a file for each file of the input.
+            place of `store`: a folder that gets a file for each file of the input. `mesh` and `normals` store
+            `Result.faces()` and `Result.normals()` with the output.
     """
     options |= {"n_points": n_points, "chunk_size": chunk_size, "neighbors": neighbors}
     options |= {"store": store, "scratch": scratch, "force": force, "load": load}
@@ -182,7 +184,8 @@ def plan(
     source, settings = _prepare(verb, points, rng, options | {"n_points": n_points})
     make_job(verb, source, holes, settings)
     places = Places(store, scratch, options.get("storage_options"), force, out_dir=out_dir)
-    checked_output(source, checked_folders(source, places)[1], places)
+    output = checked_output(source, checked_folders(source, places)[1], places)
+    wanted_of(verb, settings, len(source.schema.columns), output)
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
     crew = Workers.of(runner := Runner())

@@ -21,6 +21,7 @@ from .text import describe_batch, describe_failure
 @shared.solving
 @shared.reading
 @shared.running
+@shared.meshing
 @click.option("--force", is_flag=True, help="Also replace outputs that the batch did not write.")
 @shared.as_json
 def batch(inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:

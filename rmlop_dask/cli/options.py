@@ -72,6 +72,11 @@ sampling = _together(
     click.option("--tolerance", type=float, help="Stop when the force is below this many spacings."),
 )
 
+meshing = _together(
+    click.option("--mesh", is_flag=True, help="Also store triangles, in .ply, .obj, .stl or .zarr."),
+    click.option("--normals", is_flag=True, help="Also store normals, oriented alike over each surface."),
+)
+
 fitting = _together(
     click.option("--seed", "rng", type=int, help="The random seed (0)."),
     click.option("--chunk-size", type=int, help="Output points in a chunk."),

@@ -25,6 +25,7 @@ _MOST_NAMED = 4  # inputs in a report's title
 @shared.solving
 @shared.reading
 @shared.running
+@shared.meshing
 @shared.writing
 @shared.as_json
 def repair(**options: Any) -> None:
@@ -41,6 +42,7 @@ def repair(**options: Any) -> None:
 @shared.solving
 @shared.reading
 @shared.running
+@shared.meshing
 @shared.writing
 @shared.as_json
 def denoise(**options: Any) -> None:

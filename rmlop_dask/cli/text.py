@@ -49,6 +49,7 @@ def describe(summary: Mapping[str, Any]) -> str:
         lines |= {
             "warning": _WARNINGS.get(summary["status"], ""),
             "output": f"{counts['output']:,} points, {estimates['spacing']:.3g} apart; {counts['filled']:,} fill holes",
+            "mesh": f"{counts['faces']:,} faces" if "faces" in counts else "",
             "steps": f"{len(summary['history']) - 1} ({summary['status']}); {effort}",
         }
     lines["tiles"] = f"{counts['tiles']:,} files" if "tiles" in counts else ""

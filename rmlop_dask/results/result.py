@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rmlop_dask.engine.queries.meshing import Sample, Wanted
 from rmlop_dask.engine.queries.projecting import Manifold
 from rmlop_dask.engine.stages.stepping import Step
 from rmlop_dask.engine.tasks.runner import Runner
@@ -19,6 +20,7 @@ from rmlop_dask.io.common.folders import Folder
 from rmlop_dask.io.common.table import Schema
 from rmlop_dask.io.inputs.sources import open_like
 from rmlop_dask.io.outputs import store
+from rmlop_dask.io.outputs.outputs import Output
 from rmlop_dask.io.outputs.places import check_output
 from rmlop_dask.io.outputs.replacing import replacing
 from rmlop_dask.params import Hole
@@ -26,6 +28,7 @@ from rmlop_dask.show import page, tables
 
 from . import projection
 from .hole_list import HoleList
+from .mesh import check_wanted, make_mesh, viewpoint
 
 logger = logging.getLogger(__name__)
 
@@ -194,19 +197,45 @@ class Result:
         self.require_sample("tangents")
         return self._manifold.frames(Runner())
 
-    def normals(self, toward: Any = None) -> Any:
-        """Unit normals of a surface in R³. Each faces the point `toward`, such as a scanner, or else up the z axis."""
+    def normals(self, toward: Any = None, *, scratch: Place | None = None) -> Any:
+        """Unit normals in R³, on one side of each connected surface, and NaN at points that are on none.
+
+        That is the side of the input's normals, if it had any; or else that of the point `toward`, such as a scanner;
+        or else the outside of a closed surface, and the top of an open one. `scratch` is as for `faces`.
+        """
         self.require_sample("normals")
-        dimension, columns = self.estimates["dimension"], len(self.schema.columns)
-        if (dimension, columns) != (2, 3):
+        estimates, columns = self.estimates, len(self.schema.columns)
+        dimension, mixed = estimates["dimension"], "dimension" in self.arrays
+        if columns != 3 or (dimension != 2 and estimates["manifold"] and not (mixed and (self.dimension == 2).any())):
             raise InputError(f"normals need a surface in R^3, and this has dimension {dimension} in R^{columns}")
-        if toward is not None and np.shape(toward) != (3,):
-            raise InputError(f"toward must be a point of three coordinates, not {toward!r}")
-        frames = self.tangents()
-        first, second = frames[:, 0], frames[:, 1]
-        normals = first[:, [1, 2, 0]] * second[:, [2, 0, 1]] - first[:, [2, 0, 1]] * second[:, [1, 2, 0]]
-        facing = normals[:, 2] if toward is None else (normals * (np.asarray(toward) - self.points)).sum(1)
-        return np.where(facing[:, None] < 0, -normals, normals)
+        return self._of_mesh(store.NORMAL, toward, scratch)
+
+    def faces(self, toward: Any = None, *, scratch: Place | None = None) -> Any:
+        """Triangles, as rows of three indices into `points`, wherever the dimension is 2.
+
+        They run anticlockwise as seen from the side of `normals(toward)`, and stop where the points do.
+
+        Args:
+            scratch: A folder that all workers see, for workers on other machines to share the work.
+        """
+        self.require_sample("faces")
+        return self._of_mesh(store.FACES, toward, scratch)
+
+    def _of_mesh(self, name: str, toward: Any, scratch: Place | None) -> Any:
+        """Faces and normals are made together, and those for the last viewpoint are kept."""
+        toward = viewpoint(toward, self.points.shape[1])
+        if toward is None and name in self.arrays:
+            return self.arrays[name]
+        if (made := self._meshes.get(toward)) is None:
+            sample = Sample(self.arrays, self.summary, self.model)
+            made = make_mesh(sample, toward, None if scratch is None else Folder.at(scratch))
+            self._meshes.clear()
+            self._meshes[toward] = made
+        return made[name]
+
+    @cached_property
+    def _meshes(self) -> dict[Any, dict[str, Any]]:
+        return {}
 
     def view(self, points: Any = None, **options: Any) -> page.View:
         """A view that rotates in a notebook, and shows what changed if the input `points` are given.
@@ -234,12 +263,26 @@ class Result:
     def _manifold(self) -> Manifold:
         return Manifold(self.points, self.model, self.estimates)
 
-    def save(self, path: Place, *, force: bool = False, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Write the result in the format of the path's extension: zarr, .npy, PLY, LAS/LAZ, Parquet or CSV."""
-        from rmlop_dask.io.outputs.outputs import Output
+    def save(
+        self,
+        path: Place,
+        *,
+        mesh: bool = False,
+        normals: bool = False,
+        force: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write the result in the format of the path's extension: zarr, .npy, PLY, LAS/LAZ, Parquet, CSV, OBJ or STL.
 
+        `mesh` adds `faces()`, as OBJ and STL do unasked, and `normals` adds `normals()`. What the result already
+        stores of the two goes wherever the format has a place for it.
+        """
         with Output(path, self.schema, (), force, storage_options) as output:
-            marks = output.save(self.arrays, self.summary, self.model)
+            wanted = check_wanted(Wanted(bool(mesh), bool(normals)), self.is_sample, len(self.schema.columns), output)
+            names = [store.FACES] * wanted.faces + [store.NORMAL] * wanted.normals
+            arrays = {**self.arrays, **{name: self._of_mesh(name, None, None) for name in names}}
+            counts = self.summary["counts"] | ({"faces": len(arrays[store.FACES])} if wanted.faces else {})
+            marks = output.save(arrays, {**self.summary, "counts": counts}, self.model)
         for name in filter(marks.get, marks):
             logger.warning("In the LAS file, %s rows are %s.", f"{marks[name]:,}", tables.LAS_MARKS[name])
 

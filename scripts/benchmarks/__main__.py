@@ -15,6 +15,7 @@ import click
 from scripts.benchmarks import costs
 from scripts.benchmarks.features import features, files, stages
 from scripts.benchmarks.limits import limits
+from scripts.benchmarks.meshes import meshes
 from scripts.benchmarks.peers import peers
 from scripts.benchmarks.search import search
 from scripts.benchmarks.startup import first_run, small_jobs
@@ -24,7 +25,7 @@ from scripts.tables import print_table
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
-        *(features, files, stages, limits, peers, search, small_jobs, first_run),
+        *(features, files, stages, limits, meshes, peers, search, small_jobs, first_run),
         *(costs.growth, costs.ambient, costs.hard_cases, costs.memory, costs.cores, costs.workers),
     )
 }

@@ -116,7 +116,7 @@ def test_blank_rows_types_and_bad_rows(globe_result):
 def test_normals_of_a_sphere_are_radial_and_face_the_viewpoint(globe_result):
     inward = -globe_result.points / np.linalg.norm(globe_result.points, axis=1, keepdims=True)
     assert np.linalg.norm(globe_result.normals(toward=(0, 0, 0)) - inward, axis=1).max() < 0.08
-    assert (globe_result.normals()[:, 2] >= 0).all()
+    assert np.linalg.norm(globe_result.normals() + inward, axis=1).max() < 0.08
 
 
 def test_frames_in_many_dimensions_span_the_true_tangents(curled, curled_result):

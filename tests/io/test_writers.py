@@ -115,7 +115,7 @@ def test_text_that_ply_cannot_hold_is_reported(cloud, tmp_path, load, caplog):
     assert list(load(path)[0].kinds) == ["hole", "uncertainty"]
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.obj", "extension"), ("a.ply", "256"), ("a.laz", "256")])
+@pytest.mark.parametrize(("name", "message"), [("a.off", "extension"), ("a.ply", "256"), ("a.laz", "256")])
 def test_outputs_that_cannot_work_are_refused(name, message):
     with pytest.raises(InputError, match=message):
         check_writable(name, Schema(tuple(map(str, range(256))), "float64"))

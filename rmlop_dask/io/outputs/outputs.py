@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.files import File
 from rmlop_dask.io.common.folders import Folder
-from rmlop_dask.io.common.table import BLOCK_VALUES, Schema, Table
+from rmlop_dask.io.common.table import BLOCK_VALUES, Kind, Schema, Table
 from rmlop_dask.io.scans.las import classes
+from rmlop_dask.io.scans.mesh_writers import BLOCK_ROWS, Mesh
 from rmlop_dask.io.scratch.work import Work
 
 from .added import added_columns, make_room
 from .places import check_apart, check_output, publish
-from .store import ZarrArrays, stored_summary
+from .store import FACES, NORMAL, ZarrArrays, stored_summary
 
 
 class Output:
@@ -32,7 +34,8 @@ class Output:
     ) -> None:
         self.place, self.schema, self.force = Folder.at(place, storage_options), schema, force
         self.path = self.place.path
-        self.is_zarr = File.at(place).suffix in (".zarr", "")
+        self.suffix = File.at(place).suffix
+        self.is_zarr = self.suffix in (".zarr", "")
         if not self.is_zarr:
             from .writers import check_writable
 
@@ -74,7 +77,8 @@ class Output:
 
     def save(self, arrays: Mapping[str, Any], summary: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, int]:
         """Write finished arrays, a block at a time. Return the counts of the classes and flags that LAS was given."""
-        rows = len(arrays["points"])
+        rows, mesh = len(arrays["points"]), Mesh(arrays[FACES], arrays["points"]) if FACES in arrays else None
+        arrays = {name: values for name, values in arrays.items() if name != FACES}
         size = min(max(BLOCK_VALUES // len(self.schema.columns), 1), rows)
 
         def blocks() -> Iterator[dict[str, np.ndarray]]:
@@ -86,7 +90,8 @@ class Output:
             added = added_columns(arrays)
             schema = make_room(self.schema, added)
             tables = (as_table(block, schema, added, self.place) for block in blocks())
-            return write_counting(self.place, schema, rows, tables, self.work)
+            written = _with_normals(schema) if NORMAL in arrays else schema
+            return write_counting(self.place, written, rows, tables, self.work, mesh)
         self.work.claim()
         if self.work.progress() and not self.force:
             raise InputError(f"{self.work.folder} holds an unfinished run: discard it with force=True (--force)")
@@ -97,6 +102,10 @@ class Output:
             columns.create({name: plain(values[:0]) for name, values in arrays.items()}, rows, size)
             for number, block in enumerate(blocks()):
                 columns.write(number * size, block)
+            if mesh:
+                columns.create({FACES: np.empty((0, 3), mesh.faces.dtype)}, len(mesh.faces), BLOCK_ROWS)
+                for number, faces in enumerate(mesh.blocks()):
+                    columns.write(number * BLOCK_ROWS, {FACES: faces})
             self.publish(columns, summary, model)
         except BaseException:
             if not self.work.publishing and self.work.is_owned():
@@ -107,7 +116,7 @@ class Output:
 
 
 def write_counting(
-    file: Folder, schema: Schema, rows: int, tables: Iterable[Table], work: Work | None = None
+    file: Folder, schema: Schema, rows: int, tables: Iterable[Table], work: Work | None = None, mesh: Mesh | None = None
 ) -> dict[str, int]:
     """Write a file, and return the counts of the classes and flags that it gave, if it is LAS."""
     from .writers import write_file
@@ -118,8 +127,16 @@ def write_counting(
         marks.update(classes.count_marks(table, schema) if file.suffix in classes.SUFFIXES else {})
         return table
 
-    write_file(file.path, schema, rows, map(counted, tables), storage_options=file.options, work=work)
+    write_file(file.path, schema, rows, map(counted, tables), storage_options=file.options, work=work, mesh=mesh)
     return dict(marks)
+
+
+def _with_normals(schema: Schema) -> Schema:
+    """The result's normals get the columns that viewers know, and the input's become plain vectors."""
+    kinds: dict[str, Kind] = {
+        name: "measurement" if kind == "direction" else kind for name, kind in schema.kinds.items()
+    }
+    return replace(schema, kinds=kinds | {NORMAL: "direction"})
 
 
 def as_table(block: Mapping[str, np.ndarray], schema: Schema, added: Sequence[str], file: File) -> Table:

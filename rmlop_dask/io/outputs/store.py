@@ -18,8 +18,12 @@ from rmlop_dask.io.scratch.work import Work
 FORMAT_VERSION = 2
 """The latest that can be read. A result is written with the earliest version whose readers take it rightly."""
 
+FACES, NORMAL = "faces", "normal"
+"""The arrays of a mesh. `faces` alone has other rows than the points, so the summary does not list it with them."""
+
 METADATA = "zarr.json"
 _KEY = "rmlop"
+_COLUMN_NAMES = {"points": ["coordinate"], NORMAL: ["coordinate"], FACES: ["corner"]}
 
 
 class OutputArrays:
@@ -30,7 +34,7 @@ class OutputArrays:
 
     def create(self, like: Mapping[str, np.ndarray], rows: int, block: int) -> None:
         """Make room for `rows` entries of the type and shape that each of `like` has."""
-        self.arrays = {name: np.empty((rows, *values.shape[1:]), values.dtype) for name, values in like.items()}
+        self.arrays |= {name: np.empty((rows, *values.shape[1:]), values.dtype) for name, values in like.items()}
 
     def write(self, start: int, block: Mapping[str, np.ndarray]) -> None:
         """Fill one whole block."""
@@ -48,9 +52,9 @@ class ZarrArrays(OutputArrays):
     def create(self, like: Mapping[str, np.ndarray], rows: int, block: int) -> None:
         """Blocks that an earlier attempt wrote stay."""
         self.root.create()
-        self.arrays = {
-            name: _Stored.create(self.root, name, values, rows, block, "point") for name, values in like.items()
-        }
+        for name, values in like.items():
+            dimension = "face" if name == FACES else "point"
+            self.arrays[name] = _Stored.create(self.root, name, values, rows, block, dimension)
 
     def write(self, start: int, block: Mapping[str, np.ndarray]) -> None:
         for name, values in block.items():
@@ -69,7 +73,9 @@ class ZarrArrays(OutputArrays):
             arrays.append(_Stored.create(self.root, f"model/{name}", values, len(values), size, f"{name}_row"))
             arrays[-1].write(0, values)
         version = 2 if summary.get("verb") in ("smooth", "fill") else 1
-        content = {"format_version": version, "arrays": list(self.arrays), "model": list(model), **summary}
+        names = [name for name in self.arrays if name != FACES]
+        content = {"format_version": version, "arrays": names, "model": list(model), **summary}
+        content |= {"mesh": [FACES]} if FACES in self.arrays else {}
         members = {array.name: json.loads(array.metadata) for array in arrays} | {"model": _group({}, {})}
         self.root.write(f"model/{METADATA}", json.dumps(_group({})).encode())
         self.root.write(METADATA, json.dumps(_group({_KEY: content}, members), indent=1).encode())
@@ -104,7 +110,7 @@ class _Stored:
             dtype=str if like.dtype.kind in "US" else like.dtype,
             chunks=(block, *(max(size, 1) for size in like.shape[1:])),
             compressors=Crc32cCodec(),
-            dimension_names=[dimension, *(["coordinate"] if name == "points" else others)],
+            dimension_names=[dimension, *(_COLUMN_NAMES.get(name, others))],
         )
         root.write(f"{name}/{METADATA}", metadata := files[METADATA].to_bytes())
         return cls(root, name, metadata)
@@ -180,7 +186,8 @@ def open_stored(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """A finished result's lazy arrays, its summary, and the lazy arrays of its model."""
     root, summary = Folder.at(place, storage_options), read_summary(place, storage_options)
-    return open_arrays(root, summary.pop("arrays")), summary, open_arrays(root / "model", summary.pop("model"))
+    names = summary.pop("arrays") + summary.pop("mesh", [])
+    return open_arrays(root, names), summary, open_arrays(root / "model", summary.pop("model"))
 
 
 def open_arrays(root: Folder, names: list[str]) -> dict[str, Any]:
