@@ -14,7 +14,9 @@ from .surface import Surface
 _NEIGHBORS = 8  # more make the vote steadier, and take larger small groups for strays
 _APART = 2.1  # a stray is so many times as far from its neighbours as they are from theirs,
 _APART_FROM_MANIFOLD, _ON_MANIFOLD = 1.8, 0.75  # or so many, where this share of them are certainly on a manifold
-_ALONE = 1.35  # or even its nearest is so many times that far, which chance hardly ever brings about
+_APART_THOUGH_FLAT = 3.0  # or so many, if a patch of its own was flat, as that of a wire beside its pole is
+_ALONE = 0.68  # or even its nearest is this share of that limit away, which chance hardly ever brings about
+_ADRIFT, _HOPS = 5.5, 3  # or it is so many times sparser than foliage within so many neighbours of it
 _LITTERED, _APART_IN_LITTER = 0.005, 1.55  # or so many, where over this share of all rows are litter
 _IN_PLANE = 0.15  # a lone row that rises no more steeply from its nearest neighbour is in the manifold
 _NOISE_REACH = 14  # no stray is within the root of this, plus twice the directions across, times the noise
@@ -49,17 +51,21 @@ def take_back(surface: Surface) -> Surface:
     return surface._replace(tree=restore(tree.axes, tree.nodes, tree.rest))
 
 
-def strays(surface: Surface, doubted: np.ndarray) -> np.ndarray:
-    """Those `doubted` rows that are far from neighbours which are close to each other, and litter.
+def strays(surface: Surface, uncertain: np.ndarray) -> np.ndarray:
+    """The rows that are far from neighbours which are close to each other, and litter.
 
-    Among litter, chance flatters some rows, so all are tested, and more strictly.
+    Those on no manifold are tested, and the `uncertain` ones more strictly. Among litter, chance flatters some rows,
+    so all are tested.
     """
     tree, (_, dimension, sketch) = surface.tree, surface.frames.shape
+    doubted = np.union1d(uncertain, np.flatnonzero(surface.dimension == 0))
     if not len(doubted) or tree.size <= _NEIGHBORS:
         return doubted[:0]
     reaches, power = _reaches(tree, doubted), max(2 / dimension, 1)
     litter, small = _litter(surface, doubted, reaches)
-    limit = np.where((reaches.number < 0).mean(1) >= _ON_MANIFOLD, _APART_FROM_MANIFOLD, _APART) ** power
+    limit = np.where((reaches.number < 0).mean(1) >= _ON_MANIFOLD, _APART_FROM_MANIFOLD, _APART)
+    limit = np.where(np.isin(doubted, uncertain), limit, _APART_THOUGH_FLAT) ** power
+    litter |= reaches.own > _ADRIFT**power * _densest_near(reaches)
     if litter.sum() > _LITTERED * tree.size:
         litter |= small & (surface.dimension[doubted] == 0)
         litter, doubted, limit = doubted[litter], np.arange(tree.size), _APART_IN_LITTER**power
@@ -67,7 +73,7 @@ def strays(surface: Surface, doubted: np.ndarray) -> np.ndarray:
     else:
         litter = doubted[litter]
     usual = np.median(reaches.theirs, axis=1)
-    apart = (reaches.own > limit * usual) | (reaches.nearest > _ALONE**power * usual)
+    apart = (reaches.own > limit * usual) | (reaches.nearest > _ALONE * limit * usual)
     beyond_noise = reaches.own**2 > (_NOISE_REACH + 2 * (sketch - dimension)) * surface.noise[doubted] ** 2
     return np.union1d(litter, doubted[apart & beyond_noise])
 
@@ -87,6 +93,14 @@ def _reaches(tree: Tree, rows: np.ndarray) -> _Reaches:
     beside = np.flatnonzero(np.bincount(index.ravel(), minlength=tree.size).astype(bool) & (number < 0))
     reach[beside] = _nearest_others(tree, beside)[1].mean(1)
     return _Reaches(distances.min(1), reach[rows], reach[index], number[index])
+
+
+def _densest_near(reaches: _Reaches) -> np.ndarray:
+    """The least reach among the doubted rows within a few neighbours of each: strays may be each other's nearest."""
+    least = np.append(np.where((reaches.number >= 0).all(1), reaches.own, np.inf), np.inf)
+    for _ in range(_HOPS):
+        least[:-1] = np.minimum(least[:-1], least[reaches.number].min(1))
+    return least[:-1]
 
 
 def _nearest_others(tree: Tree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
