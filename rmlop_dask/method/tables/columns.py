@@ -65,8 +65,9 @@ def column_noise(sample: np.ndarray) -> ColumnNoise:
 
     movable, asked = ~different, np.flatnonzero(different & (left.kurtosis > _FLAT_TOPPED))
     folds = int(np.ceil(len(asked) / max(int(_FEW * len(spread)), 1)))
+    guide = np.divide(sample, left.size, dtype=np.float32) if folds else sample
     for fold in (asked[first::folds] for first in range(folds)):
-        movable[fold] = _explained(np.delete(sample / left.size, fold, axis=1), sample[:, fold]) > _PREDICTED
+        movable[fold] = _explained(guide, fold) > _PREDICTED
     gaussian = loud.any() and np.median(left.kurtosis[loud]) < _GAUSSIAN[0] + _GAUSSIAN[1] / loud.sum() ** 0.5
     doubted = left.size / max(_DOUBTED, 2 * np.median(left.size) / left.usual)
     scale = np.where(left.quiet, left.size / _DOUBTED, np.maximum(left.usual, doubted))
@@ -82,7 +83,7 @@ def column_noise(sample: np.ndarray) -> ColumnNoise:
 def _residuals(sample: np.ndarray, scale: np.ndarray, spread: np.ndarray) -> _Residuals:
     """Neighbours are found in units of `scale`, and the residuals are refined from there."""
     wide = sample.shape[1] > _WIDE
-    local = centred(sample, neighbourhoods(sample / scale, 32 if wide else 64))
+    local = centred(sample, neighbourhoods(np.divide(sample, scale, dtype=np.float32), 32 if wide else 64))
     widths = np.sqrt(np.einsum("gix,gix->x", local, local) / local[..., 0].size) + _FINEST * spread
     for _ in range(1 if wide else _ROUNDS):
         left = _regress(local / scale)
@@ -115,10 +116,11 @@ def _regress(local: np.ndarray) -> _Residuals:
     return _Residuals(np.sqrt(level * variances), np.square(squares, squares).mean((0, 1)) / means**2 - 3)
 
 
-def _explained(guide: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The squared correlation of each column with its mean over the neighbours that `guide` gives, beyond chance."""
+def _explained(rows: np.ndarray, fold: np.ndarray) -> np.ndarray:
+    """The squared correlation, beyond chance, of some columns with their means over the others' neighbours."""
+    guide, columns = rows * ~np.isin(np.arange(rows.shape[1]), fold), rows.take(fold, axis=1).astype(float)
     asked = guide[: _ASKED_ROWS[guide.shape[1] > _WIDE]]
     near = nearest_rows(guide, asked, min(_ASKED_NEIGHBOURS + 1, len(guide)))[:, 1:]
-    own, guess = (part - part.mean(0) for part in (columns[: len(near)], columns[near].mean(1)))
+    own, guess = (part - part.mean(0) for part in (columns[: len(near)], sum(columns[each] for each in near.T)))
     shared = np.maximum((own * guess).sum(0), 0)
     return shared**2 / np.maximum((own**2).sum(0) * (guess**2).sum(0), 1e-300) - 9 / len(near)

@@ -53,9 +53,10 @@ def noise_floor(rows: np.ndarray) -> float:
     rows have the least noise, so a size counts only if its neighbourhoods reach well beyond the noise.
     """
     floors: list[float] = []
+    single = rows.astype(np.float32)
     for size in sorted({min(size, len(rows)) for size in (*_SIZES, len(rows))}):
         if min(size, rows.shape[1]) <= _MOST_ORDER or not floors:
-            values = np.median(np.linalg.eigvalsh(gram(centred(rows, neighbourhoods(rows, size)))), axis=0)
+            values = np.median(np.linalg.eigvalsh(gram(centred(rows, neighbourhoods(single, size)))), axis=0)
             floor = fit_floor(values, size - 1, rows.shape[1])
             if values[-1] > _CLEAR * floor.edge > 0 and floor.noise >= min(_SHARED, floor.signal / _SHARED):
                 floors.append(floor.variance * (1 + _SELECTED / max(size, rows.shape[1])))

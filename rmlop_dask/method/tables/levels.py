@@ -14,7 +14,8 @@ _BENT_SIZE, _MOST_BEND = 64, 3  # a level of quadrics joins them where the rows 
 _TANGENT = 0.25  # among a third as many rows, a direction with this share of the widest one's variance is a dimension
 _WIDE = 256  # columns, above which groups of 512 rows and quadrics would take most of the time, and add little
 _PROBE = 75.0  # over the root of the number of entries: the noise added to see how closely a level follows noise
-_HARMLESS_PROBE, _LOUDEST_PROBE = 0.12, 0.5  # after a louder one than the first, the levels are made again without it
+_HARMLESS_PROBE, _LOUDEST_PROBE = 0.11, 0.5  # the first adds 0.6% to the noise
+_SMALL = 1 << 18  # fewer entries need a louder probe, and their levels are made again without it
 _EVENNESS = 0.03  # the pull towards equal weights, as a share of the least risk: the noise is only an estimate
 _LONGEST_MOVE = 3.0  # standard deviations by which a row's squared move may pass the squared length of its noise
 _FEWEST_ROWS = 8
@@ -38,12 +39,13 @@ def smooth_rows(rows: np.ndarray, rng: np.random.Generator, by_row: bool = True,
     if count < _FEWEST_ROWS or columns < 2:
         return Smoothed(np.zeros_like(rows), np.zeros(count, bool), np.zeros(count), np.full(count, np.nan))
     loudness = row_noise(rows) if by_row else np.ones(count, np.float32)
-    strength = np.float32(min(_PROBE / rows.size**0.5, _LOUDEST_PROBE))
+    small = rows.size < _SMALL
+    strength = np.float32(min(_PROBE / rows.size**0.5, _LOUDEST_PROBE if small else _HARMLESS_PROBE))
     probe, louder = rng.standard_normal(rows.shape, np.float32), np.hypot(np.float32(1), strength)
     shaken = (rows + strength * loudness[:, None] * probe) / louder
     levels, bend = _levels(shaken, loudness)
     weights = _weights(levels, shaken, loudness, probe, strength / louder)
-    if strength > _HARMLESS_PROBE:
+    if small:
         levels, louder = _levels(rows, loudness, bend)[0], np.float32(1)
     mixed = Level._make(sum(map(np.multiply, weights, parts)) for parts in zip(*levels, strict=True))
 

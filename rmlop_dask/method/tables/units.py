@@ -87,11 +87,12 @@ def fit_units(sample: np.ndarray, noise: float | None = None) -> Units:
         derived, relations = _relations(sample, varying)
         varying[derived] = False
         units = units._replace(noise=1.0 * varying, derived=derived, relations=relations)
-        scaled = (sample - units.center)[:, varying]
+        scaled = sample.compress(varying, axis=1)
+        scaled -= units.center[varying]
     if scaled.shape[1] < 2:
         return units._replace(noise=np.zeros(columns))
-    largest = np.abs(scaled).max()  # so that no power of a value overflows
-    found, movable = column_noise(scaled / largest)
+    largest = max(scaled.max(), -scaled.min())  # so that no power of a value overflows
+    found, movable = column_noise(np.divide(scaled, largest, scaled))
     units.noise[varying] *= found * largest
     units.movable[varying] = movable
     return units
