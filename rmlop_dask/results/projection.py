@@ -9,6 +9,7 @@ import numpy as np
 
 from rmlop_dask.engine.queries.probing import Block, table_of
 from rmlop_dask.engine.queries.projecting import Manifold
+from rmlop_dask.engine.tables.projecting import TableModel
 from rmlop_dask.engine.tasks.runner import Progress, Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.folders import Folder
@@ -17,10 +18,11 @@ from rmlop_dask.io.outputs.added import make_room
 from rmlop_dask.io.outputs.places import check_output
 from rmlop_dask.progress import progress_bar
 
+Projector = Manifold | TableModel
 Reporter = bool | Callable[[Progress], None] | None
 
 
-def project_rows(manifold: Manifold, source: Source, progress: Reporter) -> tuple[np.ndarray, np.ndarray]:
+def project_rows(manifold: Projector, source: Source, progress: Reporter) -> tuple[np.ndarray, np.ndarray]:
     """All rows on the manifold, and how far each moved."""
     with progress_bar(progress) as bar:
         parts = [(table.points, moved) for table, moved in manifold.project(Runner(bar), source)]
@@ -38,7 +40,7 @@ def labelled_like(points: Any, columns: Sequence[str], rows: np.ndarray) -> Any:
 
 
 def project_file(
-    manifold: Manifold, source: Source, output: Folder, distance: bool, force: bool, progress: Reporter
+    manifold: Projector, source: Source, output: Folder, distance: bool, force: bool, progress: Reporter
 ) -> int:
     """Stream the rows into a file with their attributes, and count them."""
     from rmlop_dask.io.outputs.writers import check_writable, write_file

@@ -14,6 +14,7 @@ import numpy as np
 from rmlop_dask.engine.queries.meshing import Sample, Wanted
 from rmlop_dask.engine.queries.projecting import Manifold
 from rmlop_dask.engine.stages.stepping import Step
+from rmlop_dask.engine.tables.projecting import TableModel
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.folders import Folder
@@ -165,10 +166,10 @@ class Result:
             points: One row, or anything that `repair` reads; `reading` has its options for that.
             return_distance: Also return how far each row was from its place, over the entries that it has.
         """
-        self.require_sample("project")
+        projector = self._projector
         single = isinstance(points, np.ndarray | list | tuple) and len(points) > 0 and isinstance(points[0], Real)
         source = open_like([points] if single else points, self.schema.columns, reading)
-        feet, distances = projection.project_rows(self._manifold, source, progress)
+        feet, distances = projection.project_rows(projector, source, progress)
         feet, distances = (feet[0], distances[0]) if single else (feet, distances)
         feet = projection.labelled_like(points, source.schema.columns, feet)
         return (feet, distances) if return_distance else feet
@@ -187,10 +188,10 @@ class Result:
 
         The rows are streamed, so there may be any number. `distance` adds a column of that name.
         """
-        self.require_sample("project")
+        projector = self._projector
         source = open_like(points, self.schema.columns, reading)
         output = Folder.at(path, reading.get("storage_options"))
-        return projection.project_file(self._manifold, source, output, distance, force, progress)
+        return projection.project_file(projector, source, output, distance, force, progress)
 
     def tangents(self) -> Any:
         """For each row, d orthonormal vectors of R^n that span the tangent space: (rows, d, n), float32."""
@@ -258,6 +259,13 @@ class Result:
         html = page.report(self, points, reading, self._headline, source_name)
         with replacing(Folder.at(file)) as stream:
             stream.write(html.encode("utf-8", "replace"))
+
+    @cached_property
+    def _projector(self) -> Manifold | TableModel:
+        if "noise" in self.model:  # a smoothed table
+            return TableModel(self.points, self.model, self.estimates)
+        self.require_sample("project")
+        return self._manifold
 
     @cached_property
     def _manifold(self) -> Manifold:

@@ -18,7 +18,8 @@ def open_h5ad(file: File, key: str | None) -> Reader:
     h5py = require("h5py", "An .h5ad file")
     with file.open() as stream, h5py.File(stream, "r") as root:
         choices = [f"obsm/{name}" for name in root.get("obsm", ())] + ["X"] * ("X" in root)
-        path = next((path for path in (f"obsm/{key}", key) if path in choices), None)
+        choices += [f"layers/{name}" for name in root.get("layers", ())]
+        path = next((path for path in (f"obsm/{key}", key, f"layers/{key}") if path in choices), None)
         if path is None:
             keys = listed([choice.removeprefix("obsm/") for choice in choices]) or "nothing"
             raise file.error(f"{'no key was given' if key is None else f'it has no {key!r}'}: --key may be {keys}")

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from rmlop_dask.errors import InputError
-from rmlop_dask.io.arrays import arrays, frames, parquet, zarr_arrays
+from rmlop_dask.io.arrays import annotated, arrays, frames, parquet, zarr_arrays
 from rmlop_dask.io.arrays.arrays import is_instance
 from rmlop_dask.io.common.columns import choose_coordinates
 from rmlop_dask.io.common.files import File
@@ -69,6 +69,8 @@ def open_source(
         reader, tiles = _open_files(files, key, columns)
     elif is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Dataset"):
         reader, carried = frames.open_xarray(data, key)
+    elif is_instance(data, "anndata", "AnnData"):
+        reader, carried = annotated.open_annotated(data, key)
     else:
         reader, files = _open_object(data, key)
 
