@@ -37,6 +37,8 @@ logger = logging.getLogger(__name__)
 # A marked hole is refused as far from the data beyond so many times its radius and a patch's. More lets typos pass.
 _FARTHEST_MARK = 2
 _REMAINDER_SLACK = 1.5  # a mark may lie so many times as far off the sketch's span as a typical row does, at no cost
+_FINEST, _WIDEST = 1e-9, 10  # a given length is at least this share of the sketch's unit, and at most so many extents
+_FARTHEST_REPULSION = 8  # in spacings: a longer reach throws points off the data
 _SOME_MANIFOLD = 0.02  # a cloud with a smaller share of its rows on a manifold has none: chance finds so much
 _APPROXIMATE_DIMENSION, _APPROXIMATE_CHUNK = 14, 50_000  # from here on NN-descent repays its start
 
@@ -84,6 +86,11 @@ def run(
         spacing = _in_sketch(settings.spacing, sketch) or float(begun.disks.spacing * thinned ** (1 / scales.dimension))
         reach = repulsion_reach(scales.dimension) * packing(scales.dimension) * spacing
         lengths = OutputLengths(spacing, _in_sketch(settings.repulsion_radius, sketch) or reach)
+        if lengths.reach > _FARTHEST_REPULSION * spacing:
+            raise InputError(
+                f"repulsion_radius is {settings.repulsion_radius:.4g}, and at most {_FARTHEST_REPULSION} times "
+                f"the output's spacing, which is {spacing * sketch.unit:.4g}"
+            )
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
         points, status = descend(runner, scratch, points, Descent(lengths, learned.search, stepping, callback))
         filled = finish(runner, scratch, points, begun.fills, lengths, Destination(sketch, source.schema, columns))
@@ -149,6 +156,7 @@ def learn(
     balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
     chunks = shuffle(runner, scratch, surveyed, settings.seed, centers, per_row)
     noise, radius = _in_sketch(settings.noise, sketch), _in_sketch(settings.attraction_radius, sketch)
+    _check_lengths(settings, chunks, sketch.unit)
     given_scales = Given(settings.dimension, noise, radius, settings.keep_outliers)
     scales = find_scales(runner, scratch, chunks, sketch.size, given_scales)
     beyond = np.maximum(sketch.remainder(given) - _REMAINDER_SLACK * design.remainder, 0)
@@ -210,6 +218,17 @@ def _start(runner: Runner, scratch: Scratch, job: Job, learned: Learned) -> Star
         settings.seed,
     )
     return start(runner, scratch, learned.surfaces, learned.scales, request)
+
+
+def _check_lengths(settings: Settings, chunks: list[Chunk], unit: float) -> None:
+    """Refuse a length that no cloud of this extent can have."""
+    extent = unit * float(np.linalg.norm(np.ptp(np.concatenate([chunk.box for chunk in chunks]), axis=0)))
+    for name in ("noise", "attraction_radius", "repulsion_radius", "spacing"):
+        length, least = getattr(settings, name), 0 if name == "noise" else _FINEST * unit
+        if length is not None and not least <= length <= _WIDEST * extent:
+            raise InputError(
+                f"{name} is {length:.4g}, and the cloud is {extent:.4g} across: is it in the input's units?"
+            )
 
 
 def _fit_memory(runner: Runner, outline: Outline, settings: Settings) -> int | None:

@@ -9,12 +9,11 @@ import numpy as np
 
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.common.table import Source
-from rmlop_dask.method.geometry.partition import sample_volumes
 from rmlop_dask.method.geometry.sketch import fit_sketch
 from rmlop_dask.method.placing.sampling import evenly
 from rmlop_dask.params import Settings
 
-from .stages.costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, rows_used, sketch_rows, task_bytes
+from .stages.costs import IDLE_BYTES, Outline, cache_bytes, chunk_count, halo_share, sketch_rows, task_bytes
 from .stages.survey import Block, check_columns, check_size, record_of
 from .tasks.runner import Runner
 from .tasks.schedulers import own_worker, thread_count
@@ -150,17 +149,13 @@ def peek(runner: Runner, source: Source, settings: Settings) -> Outline:
     if len(sample) < 3:
         return Outline.least(source, settings)
     sketch = fit_sketch(sample, settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
-    dimension = (
-        settings.dimension
-        or sample_volumes(sketch.project(sample[evenly(len(sample), min(len(sample), _PEEKED_ROWS))]))[1]
-    )
-    return Outline(rows_used(source.rows, settings), columns, sketch.width, sketch.size, dimension)
+    return Outline.of(sample[evenly(len(sample), min(len(sample), _PEEKED_ROWS))], sketch, source.rows, settings)
 
 
 def make_plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     """The plan, or an error if a worker cannot hold one chunk."""
     rows, dimension = outline.rows, outline.dimension
-    outputs, chunks = settings.n_points or rows, chunk_count(outline, settings)
+    outputs, chunks = outline.outputs(settings), chunk_count(outline, settings)
     halo, task = halo_share(outline, outputs, chunks), task_bytes(outline, settings)
     room = _room(workers.memory)
     if task > room:
@@ -179,7 +174,7 @@ def _room(memory: int | None) -> float:
 
 
 def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
-    outputs = settings.n_points or outline.rows
+    outputs = outline.outputs(settings)
     size = outputs // chunk_count(outline, settings)
     sizes = [int(f"{lead}{'0' * zeros}") for zeros in range(9, 0, -1) for lead in (7, 5, 3, 2, 1)]
     needs = {s: task_bytes(outline, replace(settings, chunk_size=s)) for s in sizes if s < size}
@@ -199,5 +194,5 @@ def _refusal(outline: Outline, settings: Settings, memory: int) -> InputError:
 
 def _some_rows(count: int, block: Block) -> np.ndarray:
     points = record_of(block).points
-    points = points[evenly(len(points), min(len(points), count))]
+    points = points[np.random.default_rng(0).choice(len(points), min(len(points), count), replace=False)]
     return np.unique(points[np.isfinite(points).all(1)], axis=0)

@@ -11,10 +11,14 @@ import numpy as np
 
 from rmlop_dask.io.common.table import BLOCK_VALUES, Source
 from rmlop_dask.io.scratch.scratch import CACHE_BYTES
-from rmlop_dask.method.geometry.partition import CELL, halo_size
+from rmlop_dask.method.geometry.neighbors import neighbors
+from rmlop_dask.method.geometry.partition import CELL, halo_size, sample_volumes
+from rmlop_dask.method.geometry.sketch import Sketch
+from rmlop_dask.method.surface.scales import ball_volume
 from rmlop_dask.params import Settings
 
 FEWEST_ROWS = 20
+MAX_UPSAMPLING = 1000
 IDLE_BYTES = 330_000_000
 """What a worker process takes with its libraries and kernels loaded."""
 
@@ -39,6 +43,7 @@ _HELD_SHARE, _LEAST_HELD = (
     0.8,
     8e6,
 )  # of the room that tasks leave, and in bytes: less spills sooner, more risks the aim
+_CELL_ROWS, _WIDEST_CELL = 4, 3  # a sampled row's cell is judged by so many neighbours, up to so many times the usual
 
 
 class Outline(NamedTuple):
@@ -49,6 +54,25 @@ class Outline(NamedTuple):
     width: int
     sketch: int
     dimension: int
+    spaced: int = 0  # about how many points a given spacing makes
+
+    def outputs(self, settings: Settings) -> int:
+        """The output points."""
+        return settings.n_points or self.spaced or self.rows
+
+    @classmethod
+    def of(cls, sample: np.ndarray, sketch: Sketch, rows: float, settings: Settings) -> "Outline":
+        """The outline of so many distinct valid `rows`, from a random `sample` of them."""
+        places, spaced = sketch.project(sample), 0
+        dimension = settings.dimension or sample_volumes(places)[1]
+        if settings.spacing:
+            # What looks solid in a sparse sample of a scan is surfaces close up.
+            sheets = min(dimension, 2) if sketch.size == 3 and not settings.dimension else dimension
+            count = min(_CELL_ROWS, len(places) - 1)
+            reach = neighbors(places, places, count + 1)[1].max(1) * sketch.unit / settings.spacing
+            cells = np.minimum(reach, _WIDEST_CELL * np.median(reach)) ** sheets * ball_volume(sheets) / count
+            spaced = round(float(np.clip(cells.sum(), 1, MAX_UPSAMPLING * rows)))
+        return cls(rows_used(rows, settings), sample.shape[1], sketch.width, sketch.size, dimension, spaced)
 
     @classmethod
     def least(cls, source: Source, settings: Settings) -> "Outline":
@@ -69,7 +93,7 @@ def sketch_rows(columns: int) -> int:
 
 def chunk_count(outline: Outline, settings: Settings) -> int:
     """How many chunks hold the rows and their outputs. The result depends on it, so it must not on the machine."""
-    rows, outputs = outline.rows, settings.n_points or outline.rows
+    rows, outputs = outline.rows, outline.outputs(settings)
     load = max(rows, 2 * outputs) * max(1, (outline.width + 8) / 32) / _CHUNK_ROWS
     if settings.chunk_size:
         return max(min(math.ceil(outputs / settings.chunk_size), rows // FEWEST_ROWS), math.ceil(load / _MOST_LOAD), 1)
@@ -95,7 +119,7 @@ def halo_share(outline: Outline, outputs: int, chunks: int) -> float:
 
 def task_bytes(outline: Outline, settings: Settings) -> int:
     """The most that a chunk, a block of the input or the sketch's sample takes in a task."""
-    rows, columns, outputs = outline.rows, outline.columns, settings.n_points or outline.rows
+    rows, columns, outputs = outline.rows, outline.columns, outline.outputs(settings)
     reading = 32 * min(BLOCK_VALUES, rows * columns) + 16 * min(sketch_rows(columns), rows) * columns
     task = max(*_chunk_bytes(outline, outputs, chunk_count(outline, settings), _SURE_HALO), reading)
     return int(task + min(task, _COPIED_BYTES))
@@ -108,7 +132,7 @@ def cache_bytes(memory: int | None, most: int = CACHE_BYTES) -> int:
 
 def held_bytes(outline: Outline, settings: Settings, chunks: int, itemsize: int, fitted: bool) -> int:
     """The scratch data that the calling process may hold beside two tasks, before or after surfaces are `fitted`."""
-    outputs = settings.n_points or outline.rows
+    outputs = outline.outputs(settings)
     curled = _CURLED if outline.sketch > outline.dimension + 1 else 1
     fitting, placing = _chunk_bytes(outline, outputs, chunks)
     tasks = 2 * curled * (placing if fitted else fitting)
@@ -123,7 +147,7 @@ def _allowance(outline: Outline, outputs: int, itemsize: int) -> float:
 
 def _chunk_bytes(outline: Outline, outputs: int, chunks: int, most_halo: float = math.inf) -> tuple[float, float]:
     """What it takes to fit a chunk's surface, and to place its points on that."""
-    rows, _, width, sketch, dimension = outline
+    rows, _, width, sketch, dimension, _ = outline
     share = min(_UNEVEN * (1 + min(halo_share(outline, outputs, chunks), most_halo)) / chunks, 1)
     frame = 4 * dimension * sketch
     fitting = rows * (150 + 40 * width + frame)

@@ -13,10 +13,10 @@ from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing, sample_yield
 from rmlop_dask.method.surface.scales import Scales, ball_volume
 
+from .costs import MAX_UPSAMPLING
 from .fitting import SurfaceStats
 from .holes import FILL, Evidence, HolePoints, detect, fill_balls
 from .sampling import DISKS, THINNED, DiskSample, Draw, sample_disks
-from .survey import MAX_UPSAMPLING
 
 # A sample has a few points too many, which are dropped evenly. More save rounds, and leave the steps more to even out.
 _AIM, _MOST = 1.045, 1.11

@@ -15,17 +15,16 @@ from rmlop_dask.io.common.table import Source, Table
 from rmlop_dask.io.scratch.records import RecordKind, arrays_of, join, take
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.identity import INVALID, distinct, row_keys
-from rmlop_dask.method.geometry.partition import Partition, fit_partition, sample_volumes
+from rmlop_dask.method.geometry.partition import Partition, fit_partition
 from rmlop_dask.method.geometry.sketch import MAX_SKETCH, Sketch, fit_sketch
 from rmlop_dask.params import Hole, Settings
 
-from .costs import FEWEST_ROWS, Outline, chunk_count, rows_used, sketch_rows
+from .costs import FEWEST_ROWS, MAX_UPSAMPLING, Outline, chunk_count, sketch_rows
 from .screening import Placeholders, check_precision, extremes, more_placeholders
 
 logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 65_536
-MAX_UPSAMPLING = 1000
 _SAMPLE_PER_CHUNK = 100  # sampled rows behind each cut: more make chunks more equal, and the one task that cuts longer
 _SPARE_SAMPLE = 1.2  # how much more is sampled than is needed, so that chance seldom forces a second pass
 _SAMPLE_GROWTH = 4  # how much more the next pass samples, if repeats left too few
@@ -319,8 +318,7 @@ def _design(scratch: Scratch, drawn: _Drawn, settings: Settings) -> Design | Pla
     warning = check_precision(sample[:first], rows, drawn.columns)
 
     sketch = fit_sketch(sample[:first], settings.seed, settings.sketch_size, settings.rank, settings.dimension or 0)
-    dimension = settings.dimension or sample_volumes(sketch.project(sample[:_DIMENSION_ROWS]))[1]
-    outline = Outline(rows_used(rows, settings), columns, sketch.width, sketch.size, dimension)
+    outline = Outline.of(sample[:_DIMENSION_ROWS], sketch, rows, settings)
     chunks = chunk_count(outline, settings)
     cut_by = min(wanted, max(_PARTITION_ROWS, 2 * _SAMPLE_PER_CHUNK * chunks))
     partition, some = fit_partition(sketch.project(sample[:cut_by]), chunks), sample[:_REMAINDER_ROWS]

@@ -68,7 +68,7 @@ def strays(surface: Surface, uncertain: np.ndarray) -> np.ndarray:
     litter |= reaches.own > _ADRIFT**power * _densest_near(reaches)
     if litter.sum() > _LITTERED * tree.size:
         litter |= small & (surface.dimension[doubted] == 0)
-        litter, doubted, limit = doubted[litter], np.arange(tree.size), _APART_IN_LITTER**power
+        litter, doubted, limit = doubted[litter], np.arange(tree.size), np.asarray(_APART_IN_LITTER**power)
         reaches = _reaches(tree, doubted)
     else:
         litter = doubted[litter]
