@@ -4,6 +4,7 @@ Real rows vary in ways of their own, which look like noise that is louder in som
 harm. So a column is given more noise than the rest only if the rest predict it, and what they leave is Gaussian.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -121,6 +122,7 @@ def _explained(rows: np.ndarray, fold: np.ndarray) -> np.ndarray:
     guide, columns = rows * ~np.isin(np.arange(rows.shape[1]), fold), rows.take(fold, axis=1).astype(float)
     asked = guide[: _ASKED_ROWS[guide.shape[1] > _WIDE]]
     near = nearest_rows(guide, asked, min(_ASKED_NEIGHBOURS + 1, len(guide)))[:, 1:]
-    own, guess = (part - part.mean(0) for part in (columns[: len(near)], sum(columns[each] for each in near.T)))
+    sums = reduce(np.add, (columns[each] for each in near.T))
+    own, guess = (part - part.mean(0) for part in (columns[: len(near)], sums))
     shared = np.maximum((own * guess).sum(0), 0)
     return shared**2 / np.maximum((own**2).sum(0) * (guess**2).sum(0), 1e-300) - 9 / len(near)

@@ -71,6 +71,9 @@ def _wide(local: np.ndarray) -> np.ndarray:
     inverse = np.linalg.inv(products + scatter + (columns + 1e-6 * scatter) * np.eye(size))
     squares = ((inverse / inverse.diagonal()[:, None]).astype(np.float32) @ local) ** 2
     variances = squares.mean(1).astype(float)
-    gaussian = np.einsum("ix,ix->i", squares, squares, dtype=float) / columns < (3 + _GAUSSIAN + 3 * (24 / columns) ** 0.5) * variances**2
+    gaussian = (
+        np.einsum("ix,ix->i", squares, squares, dtype=float) / columns
+        < (3 + _GAUSSIAN + 3 * (24 / columns) ** 0.5) * variances**2
+    )
     variances /= max(np.sort(variances)[int(_USUAL * size)], 1)
     return np.where(gaussian, variances, np.minimum(variances, 1))
