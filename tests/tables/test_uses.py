@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import rmlop_dask as rmlop
+from rmlop_dask.method.geometry.sketch import fit_sketch
 
 RNG = np.random.default_rng(0)
 CLEAN = np.cos(RNG.uniform(0, 2, (900, 2)) @ RNG.normal(size=(2, 20)) + RNG.uniform(0, 6, 20))
@@ -39,3 +40,19 @@ def test_a_layer_of_an_h5ad_file_is_read(tmp_path):
     with h5py.File(tmp_path / "a.h5ad", "w") as root:
         root["layers/noisy"] = ROWS
     assert_array_equal(rmlop.smooth(tmp_path / "a.h5ad", key="noisy").points, rmlop.smooth(ROWS).points)
+
+
+@pytest.mark.parametrize("kind", ["noise", "sphere", "whitened", "sphere beside a line", "whitened beside a line"])
+def test_isotropic_rows_keep_all_their_directions(kind):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(1500, 12))
+    if "sphere" in kind:
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    if "whitened" in kind:
+        angles = rng.uniform(0, 2 * np.pi, (1500, 2)) @ rng.integers(-2, 3, (2, 40))
+        rows = np.linalg.svd(np.c_[np.cos(angles), np.sin(angles)], full_matrices=False)[0][:, 1:13]
+    rows /= rows.std()
+    if "line" in kind:
+        rows = np.c_[rows, rng.uniform(-9, 9, 1500)]
+    sketch = fit_sketch(rows, 0)
+    np.testing.assert_allclose(sketch.decode(sketch.encode(rows)), rows, atol=1e-9)

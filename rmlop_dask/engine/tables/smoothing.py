@@ -126,7 +126,7 @@ def _summary(surveyed: Surveyed, units: Units, done: list[_Done], restored: list
             "repeated": used - int(dimensions[-1]),
             "thinned": 0,
             "other_classes": census.unselected,
-            "placeholders": found * (census.rows - census.blank - census.partial - used),
+            "not_measurements": found * (census.rows - census.blank - census.partial - used),
             "outliers": sum(part.outliers for part in restored),
             "moved": sum(part.moved for part in restored),
             "output": rows,

@@ -19,11 +19,13 @@ _COVARIANCE_RATIO = 6  # up to so many columns a direction, one pass for the cov
 _POWER_ITERATIONS = 3  # more sharpen the weak directions, and each is a pass over the sample
 _NOISE_COLUMNS = 7  # more than so many must be left beside the signal, for their level to mean anything
 _EDGE_MARGIN = 1.01  # above the edge of pure noise: more takes less noise for signal, and loses weak signal
+_CLEAR_SIGNAL = 2  # the widest direction is so many times that edge, or the rows are isotropic and all are kept
 _ABRUPT_FALL = 2  # a spectrum ends abruptly if its last signal is so many times the next variance
 _FADING_PARTS = 3  # one that fades keeps a further direction for each so many: more drop more noise, and more signal
 _IDLE_SIGMAS, _IDLE_MARGIN = 2, 4  # above the chi-squared of pure noise: more clear more columns, faint signal too
 _TESTED_ROWS, _SEARCHED_ROWS = 300, 2000  # whose remainder is compared with a neighbour's, and where that is sought
 _MOST_SHARED = 0.1  # of a remainder, with the neighbour's: more drops faint geometry, less keeps plain noise
+_SHAPELESS = 0.6  # of what shuffled axes give, at least: more takes noise for a shape, less a shape for noise
 
 Slabs = Callable[[], Iterator[np.ndarray]]
 """Goes through the centred rows of a sample, which as a whole would take twice its room or more."""
@@ -174,7 +176,9 @@ def _signal_rank(variances: np.ndarray, total: float, count: int, columns: int) 
     level = np.maximum(total - np.cumsum(variances)[ranks - 1], 0) / (columns - ranks) * count / (count - ranks)
     edge = _EDGE_MARGIN * level * (1 + np.sqrt((columns - ranks) / count)) ** 2 + 1e-14 * total
     flat = np.flatnonzero(variances[ranks] <= edge)
-    return (int(ranks[flat[0]]), float(level[flat[0]])) if len(flat) else (0, 0.0)
+    if not len(flat) or variances[0] < _CLEAR_SIGNAL * edge[flat[0]]:
+        return 0, 0.0
+    return int(ranks[flat[0]]), float(level[flat[0]])
 
 
 def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray:
@@ -189,7 +193,7 @@ def _without_idle_columns(axes: np.ndarray, strengths: np.ndarray) -> np.ndarray
 
 
 def _only_noise(sample: np.ndarray, signal: Sketch) -> bool:
-    """Whether what the `signal` leaves is unrelated between neighbours, as noise is and geometry is not."""
+    """Whether what the `signal` leaves is shapeless, and unrelated between neighbours, as noise is and geometry not."""
     head = signal.project(sample)
     norms = (head**2).sum(1)
     distances = norms - 2 * head[:_TESTED_ROWS] @ head.T
@@ -197,4 +201,22 @@ def _only_noise(sample: np.ndarray, signal: Sketch) -> bool:
     pairs = sample[:_TESTED_ROWS], sample[distances.argmin(1)]
     rest, beside = (signal.encode(rows)[:, signal.size :] for rows in pairs)
     shared, own = (np.einsum("ix,ix->", rest, other) / len(rest) for other in (beside, rest))
-    return bool(shared <= _MOST_SHARED * own + 1e-14 * norms.mean())
+    rounding = 1e-14 * norms.mean()
+    return bool(own <= rounding or (shared <= _MOST_SHARED * own + rounding and _is_shapeless(rest)))
+
+
+def _is_shapeless(rows: np.ndarray) -> bool:
+    """Whether rows are as far from their neighbours, and as uneven in length, as with each axis shuffled apart.
+
+    Equal variance in all directions is no sign of noise: whitened scores and high spheres have it too.
+    """
+
+    def shape(points: np.ndarray) -> np.ndarray:
+        norms = (points**2).sum(1)
+        distances = norms + norms[:, None] - 2 * points @ points.T
+        np.fill_diagonal(distances, np.inf)
+        return np.array([distances.min(1).mean(), norms.std()])
+
+    some = rows[:, np.argsort(rows.var(0))[-MAX_SKETCH:]]
+    scores = some @ np.linalg.eigh(some.T @ some)[1]  # whose covariance a shuffle keeps
+    return bool((shape(scores) >= _SHAPELESS * shape(np.random.default_rng(0).permuted(scores, axis=0))).all())
