@@ -238,25 +238,35 @@ class Result:
     def _meshes(self) -> dict[Any, dict[str, Any]]:
         return {}
 
-    def view(self, points: Any = None, **options: Any) -> page.View:
+    def view(self, points: Any = None, *, mesh: bool = False, **options: Any) -> page.View:
         """A view that rotates in a notebook, and shows what changed if the input `points` are given.
 
-        The options are `axes`, `hole` and `max_points`, as in `rmlop_dask.plot`.
+        The options are `axes`, `hole` and `max_points`, as in `rmlop_dask.plot`. It shows the mesh too if `mesh`
+        asks for that, or if the result stores one.
         """
-        return page.view(self, points, options)
+        return page.view(self, points, options, self.faces() if mesh else self.arrays.get(store.FACES))
 
     def report(
-        self, path: Place, points: Any = None, *, source_name: str | None = None, force: bool = False, **reading: Any
+        self,
+        path: Place,
+        points: Any = None,
+        *,
+        mesh: bool = False,
+        source_name: str | None = None,
+        force: bool = False,
+        **reading: Any,
     ) -> None:
         """Write one HTML page that works offline: the rotating view, the holes, the estimates and the timings.
 
         Given the input `points`, and the run's options for `reading` them, it also shows what changed.
+        `mesh` is as for `view`.
         """
         file = Path(path).expanduser()
         if file.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"the report's name must end in .html, and is {os.fspath(path)!r}")
         check_output(file, (), force, lambda _: False)
-        html = page.report(self, points, reading, self._headline, source_name)
+        faces = self.faces() if mesh else self.arrays.get(store.FACES)
+        html = page.report(self, points, reading, self._headline, source_name, faces)
         with replacing(Folder.at(file)) as stream:
             stream.write(html.encode("utf-8", "replace"))
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .scene import DATA, INPUT, OUTLIER, Marking, Scene
+from .scene import DATA, FILL, INPUT, OUTLIER, Marking, Scene
+from .skin import Skin
 
 RAMP = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 SHADES = 64
 
 _CHUNKS = ("#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#edc948", "#b07aa1", "#9c755f", "#bab0ac")
-_QUIET = "#bab0ac"
+_QUIET, _SKIN = "#bab0ac", "#8fbbdb"
 _DIMENSIONS = {"no manifold": _QUIET, "curve": "#e15759", "surface": DATA, "higher": "#59a14f"}
 _FRAMED = 0.999  # the share of the points that the view first fits, so that a far stray does not shrink the rest
 _AFTER, _BEFORE = 0, 1
@@ -37,10 +38,11 @@ def ramp() -> list[list[int]]:
     return np.transpose(channels).astype(int).tolist()
 
 
-def pack(scenes: Sequence[Scene], holes: int | None = None) -> dict[str, Any]:
+def pack(scenes: Sequence[Scene], holes: int | None = None, skin: Skin | None = None) -> dict[str, Any]:
     """Coordinates as float32 in a unit ball, and a byte of colour for each layer.
 
     Any scene after the first holds more points round the holes. Marks from the number `holes` on are open gaps.
+    A `skin` is the first layer: it brings its own triangles, and has a shade for each.
     """
     whole = scenes[0]
     every = np.concatenate([whole.before, whole.after])
@@ -54,7 +56,20 @@ def pack(scenes: Sequence[Scene], holes: int | None = None) -> dict[str, Any]:
         name = str(number) if holes is None or number < holes else f"gap {number - holes}"
         return {"name": name, "center": placed(center[None])[0].tolist(), "radius": radius / unit}
 
+    meshes = []
+    if skin is not None:
+        name = "mesh, coarsened" if skin.coarsened else "mesh"
+        arrays = {"shades": skin.fill.astype(np.uint8), "faces": skin.faces.astype("<u4")}
+        arrays["points"] = placed(skin.points).astype("<f4")
+        layer = _Layer(name, _AFTER, skin.fill, _rgb(_SKIN, FILL), ("from data", "fill"), 0)
+        packed = {key: _base64(values) for key, values in arrays.items()}
+        meshes.append(layer._asdict() | packed | {"side": skin.side / unit})
+
     clouds = np.concatenate([scene.after for scene in scenes]), np.concatenate([scene.before for scene in scenes])
+    layers = [
+        parts[0]._asdict() | {"shades": _base64(np.concatenate([part.shades for part in parts]).astype(np.uint8))}
+        for parts in zip(*(_layers(scene, whole) for scene in scenes), strict=True)
+    ]
     return {
         "labels": whole.labels,
         "angles": whole.axes.angles if len(middle) == 3 else (90, -90),
@@ -62,10 +77,7 @@ def pack(scenes: Sequence[Scene], holes: int | None = None) -> dict[str, Any]:
         "middle": middle.tolist(),
         "clouds": [_base64(placed(points).astype("<f4")) for points in clouds],
         "overview": [len(whole.after), len(whole.before)],
-        "layers": [
-            parts[0]._asdict() | {"shades": _base64(np.concatenate([part.shades for part in parts]).astype(np.uint8))}
-            for parts in zip(*(_layers(scene, whole) for scene in scenes), strict=True)
-        ],
+        "layers": meshes + layers,
         "marks": [mark(*entry) for entry in whole.marks],
     }
 

@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from rmlop_dask.engine.queries.probing import Keep
+from rmlop_dask.io.scans.mesh_writers import Mesh
 from rmlop_dask.params import Hole
 
 from . import tables
 from .packing import SHADES, pack, ramp
-from .scene import Extras, Moves, Shown, make_scene, near
+from .scene import Extras, Moves, Scene, Shown, make_scene, near
+from .skin import Skin, make_skin
 
 BINS = 32  # of a histogram of movement
 
@@ -54,13 +57,23 @@ class View:
         return f'<iframe {frame} srcdoc="{escape(self.html)}"></iframe>'
 
 
-def view(result: Shown, points: Any, options: Mapping[str, Any]) -> View:
-    """The rotating view alone."""
+def view(result: Shown, points: Any, options: Mapping[str, Any], faces: Any = None) -> View:
+    """The rotating view alone. With the result's `faces`, it shows the mesh first."""
     scene = make_scene(result, points, extras=Extras(moves=True), **options)
-    return View(_page("Point cloud", _VIEWER.format(cutting=""), pack([scene])))
+    keep = None if (hole := options.get("hole")) is None else partial(near, [result.holes[hole]])
+    return View(_page("Point cloud", _VIEWER.format(cutting=""), pack([scene], skin=_skin(result, faces, scene, keep))))
 
 
-def report(result: Shown, points: Any, reading: Mapping[str, Any], headline: str, source_name: str | None) -> str:
+def _skin(result: Shown, faces: Any, scene: Scene, keep: Keep | None = None) -> Skin | None:
+    if faces is None or not len(faces):
+        return None
+    spacing = result.summary["estimates"]["spacing"]
+    return make_skin(Mesh(faces, result.points), result.per_row("hole"), spacing, scene.axes, keep)
+
+
+def report(
+    result: Shown, points: Any, reading: Mapping[str, Any], headline: str, source_name: str | None, faces: Any = None
+) -> str:
     """The view, the changes, the holes, the estimates and the timings. The input `points` show what moved."""
     summary, extras = result.summary, Extras(moves=True, reading=reading)
     holes, gaps = summary["holes"][:_MOST_HOLES], summary["left_open"][:_MOST_HOLES]
@@ -85,7 +98,8 @@ def report(result: Shown, points: Any, reading: Mapping[str, Any], headline: str
         "Timings": tables.timings_table(summary),
     }
     body = f"<h1>{escape(title)}</h1><p>{escape(headline)}.</p>{_VIEWER.format(cutting=' checked')}{_sections(outcome)}"
-    return _page(title, f'{body}<div class="row">{_sections(figures)}</div>', pack(scenes, len(holes)))
+    packed = pack(scenes, len(holes), _skin(result, faces, whole))
+    return _page(title, f'{body}<div class="row">{_sections(figures)}</div>', packed)
 
 
 def _histogram(moves: Moves | None) -> str:

@@ -1,10 +1,11 @@
-// Draws the scene in #scene on #view, as discs with a depth buffer in parallel projection, and an upright slice of it on
-// #section. Lengths are in radii of the cloud. Names are only ever text.
+// Draws the scene in #scene on #view, as discs or triangles with a depth buffer in parallel projection, and an upright
+// slice of it on #section. Lengths are in radii of the cloud. Names are only ever text.
 "use strict";
 const MOST_MARKS = 60; // numbered holes in the view: more would hide the cloud
 const CLOSE_ZOOM = 4; // from this zoom on, the further points round the holes are drawn too
 const AROUND = 1.8; // how far the view of one hole reaches, in its radii
 const GRIP = 9; // how near to the section's line a drag must start, in pixels
+const EDGE_PIXELS = 14; // triangles show their edges when those are about so long, or longer
 const INK = "#1d2329", BEFORE = "#9aa3ab";
 
 const element = (id) => document.getElementById(id);
@@ -14,6 +15,8 @@ const [canvas, choice, numbers, cutting, thickness, stretch] =
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const clouds = scene.clouds.map((text) => new Float32Array(bytes(text).buffer));
 const shades = scene.layers.map((layer) => bytes(layer.shades));
+const skin = scene.layers[0].faces === undefined ? null :
+  { points: new Float32Array(bytes(scene.layers[0].points).buffer), faces: new Uint32Array(bytes(scene.layers[0].faces).buffer) };
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const rounded = (value) => String(Number(value.toPrecision(3)));
@@ -95,6 +98,39 @@ function drawPoints(pen, { toward, scale, place }) {
   pen.putImageData(image, 0, 0);
 }
 
+// Each triangle is lit from the upper left, and its back is darker than its front.
+function drawFaces(pen, { right, above, toward, scale, place }) {
+  const { width, height } = canvas, ratio = window.devicePixelRatio, { points, faces } = skin, { palette } = scene.layers[0];
+  const image = pen.createImageData(width, height), depth = new Float32Array(width * height).fill(-Infinity);
+  const [left, top] = place([0, 0, 0]), seen = new Float64Array(points.length), side = scale * scene.layers[0].side;
+  for (let i = 0; i < points.length; i += 3) {
+    const point = [points[i], points[i + 1], points[i + 2]];
+    seen[i] = ratio * (left + scale * dot(point, right));
+    seen[i + 1] = ratio * (top - scale * dot(point, above));
+    seen[i + 2] = ratio * scale * dot(point, toward);
+  }
+  for (let face = 0; 3 * face < faces.length; face++) {
+    const a = 3 * faces[3 * face], b = 3 * faces[3 * face + 1], c = 3 * faces[3 * face + 2], x = seen[a], y = seen[a + 1];
+    const ux = seen[b] - x, uy = seen[b + 1] - y, uz = seen[b + 2] - seen[a + 2];
+    const vx = seen[c] - x, vy = seen[c + 1] - y, vz = seen[c + 2] - seen[a + 2];
+    const nx = uy * vz - uz * vy, ny = uz * vx - ux * vz, nz = ux * vy - uy * vx, colour = palette[shades[0][face]];
+    const lit = Math.abs(0.82 * nz - 0.35 * nx - 0.45 * ny) / Math.sqrt(nx * nx + ny * ny + nz * nz);
+    const light = (0.4 + 0.6 * lit) * (nz < 0 ? 1 : 0.7), edge = side > EDGE_PIXELS ? 0.6 / (side * ratio) : 0;
+    const lastRow = Math.min(y + Math.max(0, uy, vy), height - 1), lastColumn = Math.min(x + Math.max(0, ux, vx), width - 1);
+    for (let row = Math.max(Math.ceil(y + Math.min(0, uy, vy)), 0); row <= lastRow; row++) {
+      for (let column = Math.max(Math.ceil(x + Math.min(0, ux, vx)), 0); column <= lastColumn; column++) {
+        const s = ((column - x) * vy - (row - y) * vx) / nz, t = ((row - y) * ux - (column - x) * uy) / nz;
+        const inside = Math.min(s, t, 1 - s - t), near = seen[a + 2] + s * uz + t * vz, at = row * width + column;
+        if (!(inside >= 0) || near <= depth[at]) continue;
+        depth[at] = near;
+        for (let k = 0; k < 3; k++) image.data[4 * at + k] = colour[k] * light * (inside < edge ? 0.8 : 1);
+        image.data[4 * at + 3] = 255;
+      }
+    }
+  }
+  pen.putImageData(image, 0, 0);
+}
+
 // Darken what lies just behind something else, so that a cloud of one colour shows its relief.
 function shadeEdges({ data, width }, depth, scale, step) {
   for (let at = step * width; at < depth.length - step * width; at++) {
@@ -158,7 +194,8 @@ function drawSection() {
   const fitting = room / (high - low || length), wide = (sheet.clientWidth - left - 20) / length;
   const [across, tall] = stretch.checked ? [wide, fitting] : [0, 0].fill(Math.min(wide, fitting));
   const row = (z) => sheet.clientHeight / 2 - tall * (z - (low + high) / 2);
-  const layer = scene.layers[choice.selectedIndex].cloud ? 0 : choice.selectedIndex;
+  const first = skin ? 1 : 0; // of the layers of points
+  const layer = scene.layers[choice.selectedIndex].cloud ? first : Math.max(choice.selectedIndex, first);
   for (const cloud of [1, 0]) {
     for (const [a, z, i] of found[cloud]) {
       const size = cloud ? 4 : 2.5;
@@ -193,7 +230,7 @@ function draw() {
   drawKey();
   const pen = fresh(canvas);
   if (!canvas.width || !canvas.height) return;
-  drawPoints(pen, camera());
+  (skin && !choice.selectedIndex ? drawFaces : drawPoints)(pen, camera());
   drawMarks(pen, camera());
   if (cutting.checked) drawSection();
 }

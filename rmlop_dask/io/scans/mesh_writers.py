@@ -2,7 +2,7 @@
 
 import functools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from rmlop_dask.io.common.table import Schema, Table
 BLOCK_ROWS = (1 << 19) // 3
 """Faces or points that are read or written at a time: larger blocks mean fewer files, and coarser reads."""
 
-_HELD_BLOCKS = 16  # of points, while an STL is written: more read a chunk's neighbours less often
+_HELD_BLOCKS = 16  # of rows, while faces are looked up: more read a chunk's neighbours less often
 _LINES = 1 << 14  # formatted at a time
 _COARSEST = 0.1  # float32's step, as a share of a typical edge: more accepts larger offsets, and rougher faces
 _FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
@@ -31,6 +31,24 @@ class Mesh(NamedTuple):
         """The faces, some at a time."""
         for start in range(0, len(self.faces), BLOCK_ROWS):
             yield np.asarray(self.faces[start : start + BLOCK_ROWS])
+
+
+def row_reader(values: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """`values[rows]` for the corners of some faces, which lie in a few blocks. It holds only the latest of those."""
+    if isinstance(values, np.ndarray):
+        return functools.partial(values.take, axis=0)
+
+    @functools.lru_cache(_HELD_BLOCKS)
+    def block_of(number: int) -> np.ndarray:
+        return np.asarray(values[number * BLOCK_ROWS : (number + 1) * BLOCK_ROWS])
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        (blocks, places), found = np.divmod(rows, BLOCK_ROWS), np.empty((*rows.shape, *values.shape[1:]), values.dtype)
+        for number in np.unique(blocks).tolist():
+            found[blocks == number] = block_of(number)[places[blocks == number]]
+        return found
+
+    return read
 
 
 def write_obj(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Table], mesh: Mesh | None = None) -> None:
@@ -70,15 +88,10 @@ def write_stl(stream: BinaryIO, schema: Schema, rows: int, tables: Iterable[Tabl
     if mesh is None or len(mesh.faces) >= 2**32:
         raise InputError("STL holds only a mesh, of up to 4,294,967,295 faces: write another format")
 
-    @functools.lru_cache(_HELD_BLOCKS)
-    def points_in(block: int) -> np.ndarray:
-        return np.asarray(mesh.points[block * BLOCK_ROWS : (block + 1) * BLOCK_ROWS])
-
+    points_at = row_reader(mesh.points)
     stream.write(struct.pack("<80sI", b"rmlop-dask", len(mesh.faces)))
     for faces in mesh.blocks():
-        (blocks, places), corners = np.divmod(faces, BLOCK_ROWS), np.empty((len(faces), 3, 3))
-        for block in np.unique(blocks).tolist():
-            corners[blocks == block] = points_in(block)[places[blocks == block]]
+        corners = points_at(faces).astype(float)
         sides = corners[:, 1:] - corners[:, :1]
         step, edge = np.abs(corners).max() * 2.0**-24, np.median(np.linalg.norm(sides[:, 0], axis=1))
         if schema.dtype != "float32" and step > _COARSEST * edge:
