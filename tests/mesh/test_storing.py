@@ -76,6 +76,8 @@ def test_a_stored_mesh_opens_and_is_saved_again(globe, tmp_path, monkeypatch):
     stored.save(tmp_path / "b.ply")
     assert np.array_equal(trimesh.load(tmp_path / "b.ply", process=False).faces, globe.faces())
     stored.save(tmp_path / "b.npy")
+    globe.save(tmp_path / "a.zarr", force=True)
+    assert "faces" not in rmlop.open_result(tmp_path / "a.zarr").arrays
 
 
 def test_a_result_with_no_surface_stores_no_faces(sample_of, tmp_path):

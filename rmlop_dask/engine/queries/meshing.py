@@ -111,7 +111,7 @@ def add_mesh(runner: Runner, scratch: Scratch, sample: Sample, wanted: Wanted, c
     scratch.drop("mesh")
     if sum(cut) + sum(piece.twists for piece in (*insides, *seams)) >= _ONE_SIDED:
         logger.warning(
-            "A surface has only one side, like a Möbius strip: it is cut across, so that it can face one way."
+            "A surface has one side only, as a Möbius strip or a very thin part has: it is cut, to face one way."
         )
     if not sum(made):
         logger.warning("No points lie on a surface, so there are no faces and no normals.")

@@ -157,9 +157,11 @@ def _buffers(files: Mapping[str, bytes]) -> dict[str, Any]:
 
 
 def stored_summary(root: Folder) -> dict[str, Any] | None:
-    """What a folder says of itself, if it is a finished result."""
+    """What a folder says of itself, if it is a finished result. Its `arrays` include those of a mesh."""
     try:
         summary: dict[str, Any] = json.loads(root.read(METADATA) or b"")["attributes"][_KEY]
+        if "mesh" in summary:
+            summary["arrays"] += summary.pop("mesh")
         return summary if isinstance(summary["format_version"], int) else None
     except (ValueError, KeyError, TypeError):
         return None
@@ -186,8 +188,7 @@ def open_stored(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """A finished result's lazy arrays, its summary, and the lazy arrays of its model."""
     root, summary = Folder.at(place, storage_options), read_summary(place, storage_options)
-    names = summary.pop("arrays") + summary.pop("mesh", [])
-    return open_arrays(root, names), summary, open_arrays(root / "model", summary.pop("model"))
+    return open_arrays(root, summary.pop("arrays")), summary, open_arrays(root / "model", summary.pop("model"))
 
 
 def open_arrays(root: Folder, names: list[str]) -> dict[str, Any]:
