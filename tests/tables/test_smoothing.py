@@ -54,6 +54,17 @@ def test_a_sphere_loses_nearly_all_noise_across_it(rng, dimension, columns):
     assert left_of_the_noise(clean, 0.02, rng) < (dimension / columns) ** 0.5 + 0.07
 
 
+@pytest.mark.parametrize(("dimension", "columns", "sigma"), [(1, 5, 0.05), (2, 6, 0.002), (2, 4, 0.0005), (3, 8, 0.02)])
+def test_rows_come_close_to_a_curved_manifold(rng, dimension, columns, sigma):
+    def distances(rows):
+        radii, rest = (np.linalg.norm(part, axis=1) for part in np.split(rows, [dimension + 1], axis=1))
+        return np.hypot(radii - 1, rest)
+
+    rows = np.pad(sphere(rng, 5000, dimension), [(0, 0), (0, columns - dimension - 1)])
+    rows += rng.normal(0, sigma, rows.shape)
+    assert rms(distances(smooth(rows).points)) < 0.3 * rms(distances(rows))
+
+
 def test_columns_that_are_a_sheets_own_coordinates_are_not_taken_for_noise(rng):
     places = rng.random((3000, 2))
     assert left_of_the_noise(np.c_[places, 0.1 * np.sin(4 * places[:, 0]), np.zeros((3000, 2))], 0.003, rng) < 0.7

@@ -59,9 +59,11 @@ def column_noise(sample: np.ndarray) -> ColumnNoise:
     """The noise in each column of a centred sample, whose rows are in random order and whose columns all vary."""
     spread = sample.std(0)
     left = _residuals(sample, np.full(len(spread), np.median(spread)), spread)
+    one_unit = True
     if (left.loud | left.quiet).any():
         other = _residuals(sample, _residuals(sample, spread, spread).size, spread)
-        left = other if other.width < _TIGHTER * left.width or np.mean(left.loud | left.quiet) > _MIXED else left
+        one_unit = other.width >= _TIGHTER * left.width
+        left = left if one_unit and np.mean(left.loud | left.quiet) <= _MIXED else other
     loud, different = left.loud, left.loud | left.quiet
 
     movable, asked = ~different, np.flatnonzero(different & (left.kurtosis > _FLAT_TOPPED))
@@ -72,9 +74,11 @@ def column_noise(sample: np.ndarray) -> ColumnNoise:
     gaussian = loud.any() and np.median(left.kurtosis[loud]) < _GAUSSIAN[0] + _GAUSSIAN[1] / loud.sum() ** 0.5
     doubted = left.size / max(_DOUBTED, 2 * np.median(left.size) / left.usual)
     scale = np.where(left.quiet, left.size / _DOUBTED, np.maximum(left.usual, doubted))
+    scale[loud & one_unit & (left.size < spread / _DOUBTED)] = left.usual  # such a residual is curvature
     own = movable & (left.quiet | (loud & gaussian & (left.kurtosis < _SPIKY)))
     own |= ~different & (own.mean() > _MIXED)
     scale[own] = left.size[own]
+    movable |= scale == left.usual  # whatever else it holds, it has the usual noise
 
     scaled = sample / scale
     floor = noise_floor(scaled)

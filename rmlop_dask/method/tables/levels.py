@@ -9,10 +9,15 @@ from .groups import cover
 from .loudness import STRAY, row_noise
 from .shrink import Level, shrink
 
-_SIZES = (512, 128, 32, 8)  # rows in a group; each level's neighbours are found in the result of the one before
-_BENT_SIZE, _MOST_BEND = 64, 3  # a level of quadrics joins them where the rows have up to this many dimensions
-_TANGENT = 0.25  # among a third as many rows, a direction with this share of the widest one's variance is a dimension
-_WIDE = 256  # columns, above which groups of 512 rows and quadrics would take most of the time, and add little
+_SIZES = (2048, 512, 128, 32, 8)  # rows in a group; each level's neighbours are found in the result of the one before
+_BENT_SIZES, _MOST_BEND = (
+    (64, 256, 1024),
+    3,
+)  # levels of quadrics join them where the rows have up to this many dimensions
+_TANGENT = 0.25  # among a third of the first, a direction with this share of the widest one's variance is a dimension
+_WIDE = (
+    256  # columns, above which groups of more rows than that, and quadrics, would take most of the time, and add little
+)
 _PROBE = 75.0  # over the root of the number of entries: the noise added to see how closely a level follows noise
 _HARMLESS_PROBE, _LOUDEST_PROBE = 0.11, 0.5  # the first adds 0.6% to the noise
 _SMALL = 1 << 18  # fewer entries need a louder probe, and their levels are made again without it
@@ -56,20 +61,21 @@ def smooth_rows(rows: np.ndarray, rng: np.random.Generator, by_row: bool = True,
 
 def _levels(rows: np.ndarray, loudness: np.ndarray, bend: int | None = None) -> tuple[list[Level], int]:
     """The levels, and the dimension of the quadrics among them, or 0."""
-    sizes = [size for size in _SIZES[rows.shape[1] > _WIDE :] if 2 * size <= len(rows)]
+    sizes = [size for size in _SIZES if 2 * size <= len(rows) and (size <= _WIDE or rows.shape[1] <= _WIDE)]
     levels, guide = [], rows
     for size in (len(rows), *sizes):
         levels.append(shrink(rows, loudness, cover(guide, size), guide))
         guide = levels[-1].rows
-    if len(rows) < 2 * _BENT_SIZE or rows.shape[1] > _WIDE:
+    if len(rows) < 2 * _BENT_SIZES[0] or rows.shape[1] > _WIDE:
         return levels, 0
     guide = (levels[-2].rows + levels[-3].rows) / 2
     if bend is None:
-        values = np.linalg.eigvalsh(gram(centred(guide, neighbourhoods(guide, _BENT_SIZE // 3))))
+        values = np.linalg.eigvalsh(gram(centred(guide, neighbourhoods(guide, _BENT_SIZES[0] // 3))))
         bend = int(np.median(np.sum(values > _TANGENT * values[:, -1:], axis=1)))
         bend *= bend <= min(_MOST_BEND, rows.shape[1] - 1)
-    if bend:
-        levels.append(shrink(rows, loudness, cover(guide, _BENT_SIZE), guide, bend))
+    for size in (size for size in _BENT_SIZES if bend and 2 * size <= len(rows)):
+        levels.append(shrink(rows, loudness, cover(guide, size), guide, bend))
+        guide = levels[-1].rows
     return levels, bend
 
 
