@@ -53,7 +53,7 @@ def tiles(ground, tmp_path):
     return sorted((tmp_path / "in").iterdir())
 
 
-@pytest.mark.parametrize("verb", ["smooth", "repair", "denoise"])
+@pytest.mark.parametrize("verb", ["smooth", "fill_holes", "repair", "denoise"])
 def test_the_tiles_have_the_rows_of_the_merged_run(verb, tiles, tmp_path):
     whole = getattr(rmlop, verb)(tmp_path / "whole.laz", store=tmp_path / "merged.laz")
     write_las(tmp_path / "in/empty.laz", np.empty((0, 3)))
@@ -69,23 +69,31 @@ def test_the_tiles_have_the_rows_of_the_merged_run(verb, tiles, tmp_path):
             assert_array_equal(output.intensity, laspy.read(tile).intensity)
         else:
             assert np.mean(cell_of(output.xyz) == cell) > 0.98
+        if verb == "fill_holes":
+            given = laspy.read(tile).points.array
+            kept = output.points.array[: len(given)].view("u1").reshape(len(given), -1)[:, : given.itemsize]
+            assert kept.tobytes() == given.tobytes()
+            assert_array_equal(output.synthetic, np.arange(len(output)) >= len(given))
+            assert (len(output) > len(given)) == (cell in (4, 5, 7, 8))
+            assert set(output.classification) == {2}
 
 
-def test_unlike_tiles_keep_their_own_header_and_fields(ground, tmp_path, monkeypatch):
+@pytest.mark.parametrize("verb", [rmlop.smooth, rmlop.fill_holes])
+def test_unlike_tiles_keep_their_own_header_and_fields(verb, ground, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "BLOCK_VALUES", 2100)
     east, depth = ground[:, 0] > MAP[0], laspy.ExtraBytesParams("depth", "i2", scales=[0.1], offsets=[0])
     write_las(tmp_path / "a.las", ground[east], 3, MAP + 7, [depth], red=np.arange(east.sum()), depth=2.5)
     write_las(tmp_path / "b.copc.laz", ground[~east], scan_angle=77)
-    result = rmlop.smooth([tmp_path / "a.las", tmp_path / "b.copc.laz"], out_dir=tmp_path / "out")
+    result = verb([tmp_path / "a.las", tmp_path / "b.copc.laz"], out_dir=tmp_path / "out")
     outputs = [laspy.read(tmp_path / "out" / name) for name in ("a.las", "b.laz")]
-    assert_allclose(np.vstack([output.xyz for output in outputs]), result.points, rtol=0, atol=0.00051)
-    for name, output in zip(("a.las", "b.copc.laz"), outputs, strict=True):
-        given = laspy.read(tmp_path / name)
+    own = [output.points[np.asarray(output.synthetic) == 0] for output in outputs]
+    assert sum(map(len, outputs)) == len(result) >= len(ground) + 20 * (verb is rmlop.fill_holes)
+    assert_allclose(np.concatenate([rows.z for rows in own]), result.points[: len(ground), 2], rtol=0, atol=0.00051)
+    for name, output, rows in zip(("a.las", "b.copc.laz"), outputs, own, strict=True):
+        given, plain = laspy.read(tmp_path / name), np.asarray(rows.classification) == 2
         assert (output.point_format.id, *output.header.offsets) == (given.point_format.id, *given.header.offsets)
         for field in given.points.array.dtype.names[3:]:
-            assert_array_equal(
-                output.points.array[field][output.outlier == 0], given.points.array[field][output.outlier == 0]
-            )
+            assert_array_equal(rows.array[field][plain], given.points.array[field][plain])
 
 
 def test_text_tiles_come_back_row_for_row(ground, tmp_path):

@@ -140,9 +140,9 @@ def load_scatter(scratch: Scratch, chunk: int) -> Tree:
 def _fit(scratch: Scratch, how: _Fit, chunk: int, others: list[tuple[int, float]]) -> SurfaceStats:
     scales = how.fitting.scales
     record, own = rows_with_halo(scratch, chunk, others, how.cells, how.fitting.search, scales.stride)
-    halo, attributes, rows = len(record.rows) - own, record.attributes, [record.rows]
+    halo, attributes, rows = len(record.rows) - own, dict(record.attributes), [record.rows]
     del record
-    if (groups := attributes.get(GROUP)) is not None and groups.min() < groups.max():
+    if (groups := attributes.pop(GROUP, None)) is not None and groups.min() < groups.max():
         fitted = denoise_groups(rows.pop(), groups, how.sketch, scales)
     else:
         fitted = denoise_rows(rows.pop(), how.sketch, scales)  # popped, so that it is freed early
