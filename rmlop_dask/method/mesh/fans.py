@@ -10,8 +10,8 @@ import numpy as np
 
 from rmlop_dask.method.compiled.jit import Special, inner, special
 
-MOST_FACES = 14
-"""At one point. An even sample has six."""
+MOST_FACES = 18
+"""At one point, where six is usual: more let a slit close round one point, and cost memory."""
 
 NONE, FULL = -1, -2
 """What `face_on` gives for an edge with no face, and with two."""

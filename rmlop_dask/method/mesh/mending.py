@@ -41,13 +41,17 @@ def _unpinch(mesh: Fans, a: int, fixed: int, groups: np.ndarray, weights: np.nda
 
 @kernel
 def trim(mesh: Fans, fixed: int) -> None:
-    """Take out faces until each point has one fan. The first `fixed` faces stay."""
+    """Take out faces until each point has one fan, and then those that are alone. The first `fixed` faces stay."""
     groups, weights, changed = np.empty(MOST_FACES, np.int64), np.empty(MOST_FACES, np.int64), True
     while changed:
         changed = False
         for a in range(len(mesh.points)):
             if mesh.loose[a] > 2:
                 changed |= _unpinch(mesh, a, fixed, groups, weights)
+    for face in range(fixed, mesh.used[0]):
+        a, b, c = mesh.faces[face, 0], mesh.faces[face, 1], mesh.faces[face, 2]
+        if a != NONE and mesh.degree[a] + mesh.degree[b] + mesh.degree[c] == 3:
+            remove_face(mesh, face)
 
 
 @inner
