@@ -269,3 +269,11 @@ def test_a_users_own_hole_column_flags_nothing_and_the_summary_counts_new_classe
     assert not np.any(again.synthetic)
     assert counts["classed_as_noise"] == np.count_nonzero(again.classification != classes) == counts["outliers"] - 1
     assert counts["classed_as_noise"] >= 2
+
+
+def test_padding_after_the_geotiff_keys_is_not_declared_as_a_key(cloud, tmp_path):
+    keys = struct.pack("<12H", 1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32633)
+    las = make_las(cloud, 1)
+    las.header.vlrs.append(laspy.VLR("LASF_Projection", 34735, record_data=keys + bytes(8)))
+    las.write(tmp_path / "a.las")
+    assert keys in copy(tmp_path / "a.las", tmp_path / "b.las").read_bytes()

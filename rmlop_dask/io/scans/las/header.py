@@ -30,6 +30,9 @@ def read_header(stream: BinaryIO, read_evlrs: bool = True) -> Any:
     no_data = {entry.format_name(): entry.no_data for entry in entries if entry.data_type}
     dimensions = header.point_format.dimensions
     dimensions[:] = [d if d.is_standard else d._replace(no_data=no_data.get(d.name)) for d in dimensions]
+    for record in header.vlrs.get("GeoKeyDirectoryVlr"):  # laspy counts padding as a key, and then PDAL reads no CRS
+        record.geo_keys = [key for key in record.geo_keys if key.id]
+        record.geo_keys_header.number_of_keys = len(record.geo_keys)
     return header
 
 
