@@ -19,7 +19,7 @@ from scripts.benchmarks.meshes import meshes
 from scripts.benchmarks.peers import peers
 from scripts.benchmarks.search import search
 from scripts.benchmarks.startup import first_run, small_jobs
-from scripts.benchmarks.tables import table_search, tables
+from scripts.benchmarks.tables import tables, wide_search
 from scripts.benchmarks.timing import Bench
 from scripts.tables import print_table
 
@@ -27,7 +27,7 @@ SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
         *(features, files, stages, limits, meshes, peers, search, small_jobs, first_run),
-        *(tables, table_search),
+        *(tables, wide_search),
         *(costs.growth, costs.ambient, costs.hard_cases, costs.memory, costs.cores, costs.workers),
     )
 }

@@ -30,7 +30,7 @@ def tables(bench: Bench) -> Iterator[Row]:
         yield {"Case": case, "Rows": bench.rows(full), "Columns": columns} | figures
 
 
-def table_search(bench: Bench) -> Iterator[Row]:
+def wide_search(bench: Bench) -> Iterator[Row]:
     """Seconds on one core for 32 neighbours of each row of the .npy tables in $RMLOP_TABLES, or else of the digits."""
     from sklearn.datasets import load_digits
     from threadpoolctl import threadpool_limits

@@ -205,3 +205,20 @@ def test_a_smoothed_table_can_be_shown_saved_and_made_in_a_batch(rng, tmp_path):
     assert rmlop.open_result(tmp_path / "out.zarr").summary["held_out"] == result.summary["held_out"]
     rmlop.repair_many([tmp_path / "in.npy"], out_dir=tmp_path / "many", verb="smooth")
     assert_array_equal(np.load(tmp_path / "many/in.npy"), result.points)
+
+
+@pytest.mark.parametrize("typo", [1e3, 1e9])
+def test_one_wild_entry_harms_no_other_row(rng, typo):
+    clean = waves(rng, 1200)
+    rows = clean + rng.normal(0, 0.03, clean.shape)
+    rows[0, 5] = typo
+    result = smooth(rows)
+    assert result.points[0, 5] == pytest.approx(typo, rel=1e-3)
+    assert rms((result.points - clean)[1:]) < 0.42 * 0.03
+    rows[100:300, 5] = rows[300:500, 6] = np.nan
+    assert rms((rmlop.impute(rows) - clean)[np.isnan(rows)]) < 0.03
+
+
+def test_a_table_whose_rows_all_have_gaps_is_sent_to_impute(rng):
+    with pytest.raises(InputError, match="impute them first"):
+        smooth(np.where(np.eye(30), np.nan, rng.normal(size=(30, 30))))

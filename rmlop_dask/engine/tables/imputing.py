@@ -17,7 +17,7 @@ from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.placing.projection import complete
 from rmlop_dask.method.tables.check import held_out_errors
 from rmlop_dask.method.tables.cuts import Cuts, fit_cuts
-from rmlop_dask.method.tables.filling import column_scales, fill_gaps
+from rmlop_dask.method.tables.filling import column_scales, fill_gaps, plausible_range
 from rmlop_dask.params import Settings
 
 from .chunks import SAMPLE, Surveyed, deal, drop_chunks, gather, survey_table
@@ -48,11 +48,12 @@ class _Layout(NamedTuple):
     spread: np.ndarray
     scale: np.ndarray
     least: np.ndarray  # that a filled entry may be
+    limits: np.ndarray  # an entry beyond them is a gap to the fit
     landmarks: np.ndarray
     cuts: Cuts | None = None
 
     def scaled(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.mean) / self.scale
+        return (_within(rows, self.limits) - self.mean) / self.scale
 
     def chunks_of(self, rows: np.ndarray) -> np.ndarray:
         assert self.cuts is not None
@@ -97,11 +98,11 @@ def _lay_out(scratch: Scratch, names: tuple[str, ...], chunks: int, seed: int) -
     if empty := [name for name, low in zip(names, bounds[0], strict=True) if np.isinf(low)]:
         raise InputError(f"there is no value in {listed(empty)}, so nothing to impute it from: leave such columns out")
     # A column may be too rare for the sample. Its bounds are known all the same.
-    rare = np.sum(~np.isnan(sample), axis=0) < 2
-    rows = np.concatenate([sample, np.where(rare, bounds, np.nan)], dtype=float)
+    rare, limits = np.sum(~np.isnan(sample), axis=0) < 2, plausible_range(sample)
+    rows = np.concatenate([_within(sample, limits), np.where(rare, bounds, np.nan)], dtype=float)
     mean, spread = np.nanmean(rows, axis=0), np.nanstd(rows, axis=0) * (bounds[0] < bounds[1])
     whole = (bounds[0] >= 0) & ~(rows % 1 > 0).any(0)
-    layout = _Layout(mean, spread, column_scales(spread), np.where(whole, 0, -np.inf), np.zeros(0))
+    layout = _Layout(mean, spread, column_scales(spread), np.where(whole, 0, -np.inf), limits, np.zeros(0))
     if chunks == 1:
         return layout
     scaled = layout.scaled(sample)
@@ -110,13 +111,17 @@ def _lay_out(scratch: Scratch, names: tuple[str, ...], chunks: int, seed: int) -
     return layout._replace(landmarks=landmarks, cuts=cuts)
 
 
+def _within(rows: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.where((rows < limits[0]) | (rows > limits[1]), np.nan, rows)
+
+
 def _impute(
     scratch: Scratch, router: Router[Entries], layout: _Layout, seed: int, number: int, pieces: list[Piece]
 ) -> tuple[list[Piece], dict[str, float]]:
     """Send the chunk's filled entries on their way. The first chunk also gives the held-out check."""
     rows, origin, place = gather(scratch, pieces)
-    missing, rng = np.isnan(rows), np.random.default_rng([seed, number])
     values, errors = layout.scaled(rows), np.full(rows.shape, np.nan, np.float32)
+    missing, rng = np.isnan(values), np.random.default_rng([seed, number])
     columns = np.flatnonzero((np.sum(~missing, axis=0) >= _FEWEST_KNOWN) & (layout.spread > 0))
     usable = np.ix_(np.flatnonzero(~missing[:, columns].all(1)), columns)
     table, gaps, sigmas, check = values[usable], missing[usable], errors[usable], {}
@@ -137,7 +142,7 @@ def _impute(
 def _fetch(
     scratch: Scratch, number: int, block: Block | None, surveyed: int, pieces: list[Piece]
 ) -> tuple[InputRows, Entries]:
-    """Infinite values and marks for "no data" were gaps to the fit, and stay as they are."""
+    """Infinite values, slips and marks for "no data" were gaps to the fit, and stay as they are."""
     given = reread_block(scratch, number, block, surveyed)
     if not pieces:
         return given, Entries(*np.zeros((3, 0), np.int32), *np.zeros((2, 0)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rmlop_dask.engine.stages.costs import FEWEST_ROWS
 from rmlop_dask.engine.stages.restoring import OUTCOMES, Outcomes, Restored, restore, write_restored
 from rmlop_dask.engine.stages.survey import check_size
 from rmlop_dask.engine.tasks.routing import Piece, Router
@@ -62,6 +63,10 @@ def run(
     surveyed = survey_table(runner, scratch, source, settings, gaps=False)
     if surveyed.census.rows == surveyed.census.blank:
         raise InputError("the input is empty: no row has a finite coordinate")
+    if surveyed.rows < FEWEST_ROWS and (gappy := surveyed.census.partial) > surveyed.rows:
+        raise InputError(
+            f"{gappy:,} rows have missing entries, which leaves {surveyed.rows} to smooth: impute them first"
+        )
     check_size(surveyed.rows, settings)
     tasks = partial(_lay_out, scratch, settings, surveyed.chunks), partial(_check, scratch, settings.seed)
     layout, check = runner.map("noise", operator.call, [(task,) for task in tasks])

@@ -17,6 +17,8 @@ _MOST_PASSES = 8
 _ENOUGH_COMPLETE = 0.3  # with this share of complete rows, the first pass asks them alone
 _MOSTLY_COMPLETE = 0.9  # and with this share, no other pass follows
 _ONE_UNIT = 10.0  # columns whose spreads lie within this factor of the median one are taken to share a unit
+_TAIL, _SLIP = 0.005, 10.0  # a column's range without such a share at each end; so many ranges beyond it lies a slip
+_FEWEST_JUDGED = 20  # entries, for that range
 _LEAST_SIGMA = 0.1  # of the median one: neighbours that happen to agree do not make an entry certain
 _WILD = 0.99  # errors beyond this quantile of the trial rows' count as if they lay there
 _COVERAGE = 0.955  # of errors within two sigmas
@@ -53,6 +55,15 @@ def column_scales(spreads: np.ndarray) -> np.ndarray:
     low, middle, high = np.quantile(spreads[spreads > 0], [0.1, 0.5, 1])
     shared = middle / _ONE_UNIT <= low and high <= _ONE_UNIT * middle
     return np.where(spreads > 0, np.minimum(middle, _ONE_UNIT * spreads) if shared else spreads, middle)
+
+
+def plausible_range(sample: np.ndarray) -> np.ndarray:
+    """Each column's low and high limit, beyond which an entry is more likely a slip than a guide to others."""
+    ordered, counts = np.sort(sample, axis=0).astype(float), np.sum(~np.isnan(sample), axis=0)
+    trimmed = np.minimum(1 + (_TAIL * counts).astype(int), len(sample) - 1)
+    low, high = np.take_along_axis(ordered, np.array([trimmed, counts - 1 - trimmed]), 0)
+    reach = _SLIP * (high - low)
+    return np.where((counts >= _FEWEST_JUDGED) & (reach > 0), [low - reach, high + reach], [[-np.inf], [np.inf]])
 
 
 def fill_gaps(rows: np.ndarray, rng: np.random.Generator) -> Filled:
