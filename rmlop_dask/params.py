@@ -12,9 +12,10 @@ from typing import Any, Literal
 import numpy as np
 
 from .errors import InputError
+from .geojson import circle_round, is_geojson, polygons_in
 
-FillShape = Literal["curved", "flat"]
-FILLS = ("curved", "flat")
+FillShape = Literal["auto", "curved", "flat"]
+FILLS = ("auto", "curved", "flat")
 SEARCHES = ("auto", "exact", "approximate")
 MAX_DIMENSION = 30
 
@@ -36,12 +37,13 @@ class Settings:
         repulsion_radius: h2, Eq. 5: how far output points push each other.
         sketch_size: m, Remark 2.1: the dimension in which distances are taken.
         rank: How many principal directions the output keeps; the number of columns keeps all.
-        fill: "curved" or "flat", for the holes that do not say.
-        max_hole_radius: With `holes="auto"`, fill exactly the gaps up to this radius.
+        fill: "auto", "curved" or "flat", for the holes that do not say.
+        max_hole_radius: With `holes="auto"`, fill gaps up to this radius, whatever their share of the cloud.
         max_steps: The most Barzilai-Borwein steps.
         tolerance: Stop when the RMS force is below this many spacings.
         spacing: The distance between neighbouring output points, in place of `n_points`.
         keep_outliers: Take no row for an outlier.
+        keep_open: GeoJSON polygons, or the path of a file of them, under which nothing is filled.
     """
 
     n_points: int | None = None
@@ -54,12 +56,13 @@ class Settings:
     repulsion_radius: float | None = None
     sketch_size: int | None = None
     rank: int | None = None
-    fill: FillShape = "curved"
+    fill: FillShape = "auto"
     max_hole_radius: float | None = None
     max_steps: int = 80
     tolerance: float = 0.018
     spacing: float | None = None
     keep_outliers: bool = False
+    keep_open: Any = None
 
     def __post_init__(self) -> None:
         least = {"n_points": 1, "seed": 0, "chunk_size": 1, "dimension": 1, "sketch_size": 2, "rank": 2, "max_steps": 0}
@@ -78,6 +81,9 @@ class Settings:
         if not isinstance(self.keep_outliers, bool | np.bool_):
             raise InputError(f"keep_outliers must be True or False, not {self.keep_outliers!r}")
         object.__setattr__(self, "keep_outliers", bool(self.keep_outliers))
+        if self.keep_open is not None:
+            given = read_holes(self.keep_open) if isinstance(self.keep_open, str | os.PathLike) else self.keep_open
+            object.__setattr__(self, "keep_open", [polygon for polygon, _ in polygons_in(given, "keep_open")])
         _choice("neighbors", self.neighbors, SEARCHES)
         _choice("fill", self.fill, FILLS)
         if (self.dimension or 0) > MAX_DIMENSION:
@@ -91,20 +97,30 @@ class Hole:
     Attributes:
         center: Its centre, which need not lie on the manifold.
         radius: Its radius.
-        fill: "curved" follows the curvature round the hole; "flat" spans it with a membrane.
+        fill: "curved" follows the curvature round the hole; "flat" spans it with a membrane; "auto" is as stiff as
+            the data round the hole support.
         row: The input row that it was centred on, if it was given so.
         confidence: For a hole that was found, how squarely its rim faces its centre, from 0 to 1.
-        status: "filled", "nothing missing", "cannot be closed", "too large", "found" or "left open".
+        status: "filled", "partly filled", "nothing missing", "cannot be closed", "too large", "found" or
+            "left open".
         n_points: How many output points fill it.
+        area: The area that was missing: on a curve the length, and in more dimensions the volume.
+        share: How much of it was closed, from 0 to 1.
+        reason: Why it was left open.
+        polygon: The GeoJSON polygon that marked it, if one did.
     """
 
     center: np.ndarray = field(repr=False)
     radius: float
-    fill: FillShape = "curved"
+    fill: FillShape = "auto"
     row: int | None = None
     confidence: float | None = None
     status: str = "marked"
     n_points: int = 0
+    area: float | None = None
+    share: float | None = None
+    reason: str | None = None
+    polygon: dict[str, Any] | None = field(default=None, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """The hole as an entry of a holes file."""
@@ -124,17 +140,34 @@ def seed_of(rng: Any) -> int:
     return int(np.random.default_rng(rng).integers(2**63))
 
 
-def parse_holes(holes: Any, columns: int, fill: str) -> list[Hole] | None:
-    """Checked holes from pairs, mappings, `Hole`s or a JSON file; None for "auto"."""
-    if isinstance(holes, str) and holes.lower() == "auto":
-        return None
+def parse_marks(holes: Any, columns: int, fill: str) -> tuple[list[Hole], bool]:
+    """Checked holes from pairs, mappings, `Hole`s, GeoJSON or a JSON file; and whether "auto" was among them."""
     if isinstance(holes, str | os.PathLike):
-        holes = read_holes(holes)
-    if isinstance(holes, Mapping | Hole):
+        holes = [holes] if _is_auto(holes) else read_holes(holes)
+    if isinstance(holes, Mapping | Hole) or is_geojson(holes):
         holes = [holes]
     if not isinstance(holes, Iterable):
         raise InputError(f'holes must be "auto" or a list of (center, radius), not {holes!r}')
-    return [_parse_hole(f"hole {number}", hole, columns, fill) for number, hole in enumerate(holes)]
+    entries, finding = list[Any](), False
+    for entry in holes:
+        if _is_auto(entry):
+            finding = True
+        elif is_geojson(entry):
+            for polygon, about in polygons_in(entry, "holes"):
+                entries.append({"polygon": polygon, "fill": about["fill"] if about.get("fill") in FILLS else "auto"})
+        else:
+            entries.append(entry)
+    return [_parse_hole(f"hole {number}", hole, columns, fill) for number, hole in enumerate(entries)], finding
+
+
+def parse_holes(holes: Any, columns: int, fill: str) -> list[Hole] | None:
+    """The marks alone; None for "auto" with none."""
+    marks, finding = parse_marks(holes, columns, fill)
+    return None if finding and not marks else marks
+
+
+def _is_auto(entry: Any) -> bool:
+    return isinstance(entry, str) and entry.lower() == "auto"
 
 
 def read_holes(path: str | os.PathLike[str]) -> list[Any]:
@@ -148,7 +181,7 @@ def read_holes(path: str | os.PathLike[str]) -> list[Any]:
 
 def _parse_hole(name: str, hole: Any, columns: int, fill: str) -> Hole:
     if isinstance(hole, Hole):
-        hole = {"center": hole.center, "radius": hole.radius, "fill": fill if hole.fill == "curved" else hole.fill}
+        hole = {"center": hole.center, "radius": hole.radius, "fill": hole.fill, "polygon": hole.polygon}
     elif not isinstance(hole, Mapping):
         try:
             center, radius = hole
@@ -158,8 +191,13 @@ def _parse_hole(name: str, hole: Any, columns: int, fill: str) -> Hole:
     hole = {str(key).lower().replace("centre", "center"): value for key, value in hole.items()}
     if unknown := hole.keys() - Hole.__dataclass_fields__.keys():
         raise InputError(f"{name} has the unknown key {min(unknown)!r}: use center or row, radius and fill")
+    how = _choice(f"the fill of {name}", hole.get("fill", "auto"), FILLS).replace("auto", fill)
+    if hole.get("polygon") is not None:
+        if columns != 3 or len(polygons := polygons_in(hole["polygon"], name)) != 1:
+            raise InputError(f"{name} must be one polygon, over points with the three coordinates x, y and z")
+        middle, size = circle_round(polygons[0][0])
+        return Hole(np.append(middle, 0), _positive(f"the size of {name}", size), how, polygon=polygons[0][0])
     radius = _positive(f"the radius of {name}", hole.get("radius"))
-    how = _choice(f"the fill of {name}", hole.get("fill", fill), FILLS)
     if "center" not in hole:
         row: Any = hole.get("row")
         if not (_is_number(row) and row == int(row) and row >= 0):

@@ -114,7 +114,7 @@ def holes(cloud: Any, holes: Any = None, ax: Any = None, *, angles: Angles = Non
     if holes is None and result is None:
         raise InputError("holes must be given with input points: find_holes(points) lists them")
     columns = len((open_source(cloud) if result is None else result).schema.columns)
-    marked = None if holes is None else parse_holes(holes, columns, "curved")
+    marked = None if holes is None else parse_holes(holes, columns, "auto")
     scene = make_scene(result, cloud if result is None else None, marked, **options)
     canvas = _Canvas(ax, scene, angles, "Holes")
     if result is None:

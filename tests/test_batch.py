@@ -106,7 +106,7 @@ def test_changed_inputs_settings_and_holes_are_done_again(format):
     Path("holes.json").write_text("[]")
     options = {"format": format, "holes": "holes.json"}
     assert statuses(**options) == ["done"] * 3
-    assert statuses(**options, force=True, rng=0, fill="curved") == ["skipped"] * 3
+    assert statuses(**options, force=True, rng=0, fill="auto") == ["skipped"] * 3
     save("scans/a.npy", 5)
     (shutil.rmtree if format == "zarr" else os.remove)(f"out/c.{format}")
     assert statuses(**options) == ["done", "skipped", "done"]

@@ -61,7 +61,7 @@ def test_denoise_leaves_the_hole_open_and_repair_finds_it(rmlop):
 
 
 def test_the_list_of_holes_feeds_repair(rmlop, tmp_path):
-    assert re.fullmatch(r"hole 0 +\S+:\S+ +found, confidence \S+\n", rmlop("holes", "in.npy"))
+    assert re.fullmatch(r"hole 0 +\S+:\S+ +found, area \S+, confidence \S+\n", rmlop("holes", "in.npy"))
     (tmp_path / "holes.json").write_text(listed := rmlop("holes", "in.npy", "--json"))
     (hole,) = json.loads(listed)
     assert np.linalg.norm(hole["center"] - CENTER) < 0.3 * RADIUS
@@ -109,7 +109,6 @@ def test_settings_are_overridden_and_read_back(rmlop):
         ("repair in.npy out.zarr --hole 1,2,3", "X,Y,...:RADIUS"),
         ("repair in.npy out.zarr --hole @5000:1", "rows are 0 to 4,999"),
         ("repair in.npy out.zarr --holes typo.json", "typo.json"),
-        ("repair in.npy out.zarr --holes auto --hole 0,0,1:1", "one or the other"),
         ("denoise in.npy out.zarr --n-points 0", "n_points must be"),
         ("denoise in.npy out.zarr --memory-limit 2GB", "--workers"),
         ("holes in.npy --dimension 4", "only 3 columns"),

@@ -12,7 +12,7 @@ from .meshes import MeshSettings
 _VERBS = ("repair", "denoise", "smooth", "fill")
 _READING = ("columns", "classes", "attributes", "labels", "measurements", "key", "storage_options")
 _SAMPLING = ("n_points", "repulsion_radius", "max_steps", "tolerance")
-_REFUSED = {"smooth": (*_SAMPLING, "spacing", "fill", "max_hole_radius"), "fill": _SAMPLING}
+_REFUSED = {"smooth": (*_SAMPLING, "spacing", "fill", "max_hole_radius", "keep_open"), "fill": _SAMPLING}
 
 
 def split_options(verb: str, rng: Any, options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:

@@ -22,7 +22,7 @@ from rmlop_dask.io.outputs.places import is_inside
 from rmlop_dask.io.outputs.store import OutputArrays, ZarrArrays
 from rmlop_dask.io.outputs.tile_folder import TileFolder
 from rmlop_dask.io.scratch.scratch import ZarrScratch
-from rmlop_dask.params import Settings, parse_holes
+from rmlop_dask.params import Settings, parse_marks
 from rmlop_dask.results.result import Place, Result, open_result
 
 from .meshes import wanted_of
@@ -44,7 +44,8 @@ class Places(NamedTuple):
 
 def make_job(verb: str, source: Source, holes: Any, settings: Settings) -> Job:
     """The job, with its holes checked."""
-    return Job(source, parse_holes(holes_for(verb, holes), len(source.schema.columns), settings.fill), settings)
+    marks, finding = parse_marks(holes_for(verb, holes), len(source.schema.columns), settings.fill)
+    return Job(source, marks, settings, finding)
 
 
 def solve(
@@ -124,5 +125,5 @@ def _marks(verb: str, job: Job) -> dict[str, Any]:
         "the verb": verb,
         **asdict(job.settings),
         "the input": [asdict(source.schema), source.rows, len(source.blocks), source.cheap],
-        "holes": "auto" if job.holes is None else [hole.to_json() for hole in job.holes],
+        "holes": ["auto"] * job.finding + [hole.to_json() for hole in job.holes],
     }

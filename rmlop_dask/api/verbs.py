@@ -47,6 +47,7 @@ def repair(
         points: Rows of coordinates: an array-like, a Dask or zarr array, a table, or a path.
         holes: "auto" to find them; or a list of `(center, radius)`, of `{"center" or "row", "radius", "fill"}`
             or of `Hole`; or the path of such a list in JSON. A ball is a rough mark: data in it still count.
+            "auto" in the list finds further holes. GeoJSON polygons mark terrain, seen from above.
         n_points: Rows of the result; by default as many as the input has distinct valid rows. In its place,
             the option `spacing` gives the distance between neighbouring output points.
         rng: A seed, or anything that `numpy.random.default_rng` takes.
@@ -140,7 +141,8 @@ def find_holes(
 ) -> HoleList:
     """List the holes that `repair` would fill unasked, largest first. The list, or part of it, serves as `holes`.
 
-    With `left_open`, the enclosed gaps that it would think too large follow. Other options are those of `repair`.
+    With `left_open`, the enclosed gaps that it would leave follow, each with its `reason`. Other options are
+    those of `repair`.
     """
     source, settings = _prepare("repair", points, rng, options)
     inputs, place = checked_folders(

@@ -32,7 +32,7 @@ def _entry(file: File, number: int, given: Any) -> dict[str, Any]:
         raise file.error(f'entry {number} needs an "input", which is a path')
     words = [name for name in ("verb", "fill", "neighbors") if isinstance(entry.get(name), str)]
     entry |= {name: entry[name].strip().lower() for name in words}
-    for name in ("input", "holes"):
+    for name in ("input", "holes", "keep_open"):
         path = entry.get(name)
         if isinstance(path, str) and "://" not in path and (name, path.lower()) != ("holes", "auto"):
             entry[name] = os.path.join(os.path.dirname(file.path), os.path.expanduser(path))

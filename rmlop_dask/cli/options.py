@@ -54,12 +54,15 @@ writing = _together(
 
 marking = _together(
     click.option("--hole", multiple=True, metavar="X,Y,...:RADIUS", help="A ball round a hole, or @ROW:RADIUS."),
-    click.option("--holes", metavar="FILE.json|auto", help="A list of holes. By default they are found."),
+    click.option(
+        "--holes", metavar="FILE|auto", help="Holes in JSON, or polygons in GeoJSON. By default they are found."
+    ),
 )
 
 finding = _together(
-    click.option("--fill", type=_choice("curved", "flat"), help="Follow the curvature (default), or span flat."),
-    click.option("--max-hole-radius", type=float, help="Of the gaps found, fill exactly those up to this radius."),
+    click.option("--fill", type=_choice("auto", "curved", "flat"), help="As the data support (auto), curved or flat."),
+    click.option("--max-hole-radius", type=float, help="Of the gaps found, fill those up to this radius."),
+    click.option("--keep-open", metavar="FILE.geojson", help="Polygons under which nothing is filled."),
 )
 
 spacing = click.option("--spacing", type=float, help="The distance between new points.")
@@ -122,9 +125,7 @@ def marked_holes(options: dict[str, Any]) -> Any:
         return balls or "auto"
     if listed.lower() != "auto":
         return read_holes(listed) + balls
-    if balls:
-        raise InputError("--holes auto finds the holes, and --hole gives them: use one or the other")
-    return "auto"
+    return ["auto", *balls] if balls else "auto"
 
 
 def _ball(text: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rmlop_dask.show.tables import LAS_MARKS, UNUSED, changes_lines
+from rmlop_dask.show.tables import LAS_MARKS, UNUSED, changes_lines, status_of
 
 _LEFT_OUT = {
     "blank": "with no coordinates",
@@ -103,7 +103,8 @@ def hole_lines(holes: Sequence[Mapping[str, Any]]) -> list[str]:
         center = ",".join(f"{value:.9g}" for value in hole["center"][:_MOST_COORDINATES]) + (
             ",..." if hole["center"][_MOST_COORDINATES:] else ""
         )
-        notes = [hole["status"]]
+        notes = [status_of(hole)]
+        notes += [f"area {hole['area']:.4g}"] if "area" in hole else []
         notes += [f"{hole['n_points']:,} points"] if hole["n_points"] else []
         notes += [f"confidence {hole['confidence']:.2f}"] if "confidence" in hole else []
         name = "gap" if hole["status"] == "left open" else f"hole {number}"

@@ -14,20 +14,21 @@ from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import Search
 from rmlop_dask.method.geometry.sketch import Sketch
 from rmlop_dask.method.holes.balls import HoleBall
-from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.method.steps.renewal import OutputLengths, repulsion_reach
 from rmlop_dask.method.surface.changes import describe_changes
 from rmlop_dask.method.surface.scales import Given, Scales
-from rmlop_dask.params import FillShape, Hole, Settings
+from rmlop_dask.params import Hole, Settings
 
+from .listing import as_balls, finding, list_holes, place_polygons
 from .planning import Workers, make_plan
 from .stages.costs import Outline, cache_bytes, held_bytes
 from .stages.finishing import Destination, finish
 from .stages.fitting import Fitting, SurfaceStats, fit_surfaces
+from .stages.patching import keep_measured
 from .stages.scaling import find_scales
 from .stages.shuffle import Chunk, shuffle
-from .stages.starting import Auto, Request, Start, start
+from .stages.starting import Request, Start, start
 from .stages.stepping import Descent, Step, descend, write_start_points
 from .stages.survey import Census, Design, Survey, center_on_rows, survey
 from .tasks.runner import Runner, one_blas_thread
@@ -47,8 +48,9 @@ class Job(NamedTuple):
     """What a run is asked to do."""
 
     source: Source
-    holes: list[Hole] | None  # None: they are to be found
+    holes: list[Hole]  # those that are marked
     settings: Settings
+    finding: bool = False  # whether further holes are to be found
 
 
 class Learned(NamedTuple):
@@ -74,9 +76,9 @@ def run(
     runner: Runner, scratch: Scratch, job: Job, columns: OutputArrays, callback: Callable[[Step], object] | None = None
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Repair the job's source into `columns`. Return the summary and the model's arrays."""
-    source, holes, settings = job
+    source, holes, settings, _ = job
     with one_blas_thread():
-        learned = learn(runner, scratch, source, holes or [], settings)
+        learned = learn(runner, scratch, source, holes, settings)
         sketch, scales = learned.design.sketch, learned.scales
         begun = _start(runner, scratch, job, learned)
         n_points = begun.count if settings.spacing else learned.n_points
@@ -94,16 +96,10 @@ def run(
         stepping = settings if scales.manifold else replace(settings, max_steps=0)
         points, status = descend(runner, scratch, points, Descent(lengths, learned.search, stepping, callback))
         filled = finish(runner, scratch, points, begun.fills, lengths, Destination(sketch, source.schema, columns))
-
-        statuses = begun.statuses
-        statuses |= {
-            number: "nothing missing" for number, s in statuses.items() if s == "filled" and number not in filled
-        }
-        marked = as_holes(begun.found, sketch, settings.fill, "found") if holes is None else learned.holes
-        left = as_holes(begun.left, sketch, settings.fill, "left open")
+        listed, left = list_holes(learned.holes, begun.found, begun.fills, filled, sketch)
     summary: dict[str, Any] = summarize(runner, job, learned, lengths) | {
         "status": status if begun.even else "not even" if scales.manifold else "no manifold",
-        "holes": [replace(h, status=statuses[i], n_points=filled.get(i, 0)).to_json() for i, h in enumerate(marked)],
+        "holes": [hole.to_json() for hole in listed],
         "left_open": [hole.to_json() for hole in left],
         "history": [step._asdict() for step in points.history],
     }
@@ -117,11 +113,11 @@ def find(runner: Runner, scratch: Scratch, source: Source, settings: Settings) -
         learned = learn(runner, scratch, source, [], settings)
         if not learned.scales.manifold:
             return [], []
-        begun, sketch = _start(runner, scratch, Job(source, None, settings), learned), learned.design.sketch
-        found, statuses = as_holes(begun.found, sketch, settings.fill, "found"), begun.statuses
-        failed = [replace(hole, status=statuses[i]) for i, hole in enumerate(found) if statuses[i] != "filled"]
-        left = as_holes(begun.left, sketch, settings.fill, "left open")
-    return [hole for i, hole in enumerate(found) if statuses[i] == "filled"], left + failed
+        begun, sketch = _start(runner, scratch, Job(source, [], settings, True), learned), learned.design.sketch
+        counts = {fill.balls[0].number: sum(fill.counts.values()) for fill in begun.fills if fill.balls}
+        holes, left = list_holes([], begun.found, begun.fills, counts, sketch)
+    found = [replace(hole, status="found", n_points=0, share=None) for hole in holes if hole.n_points]
+    return found, left + [hole for hole in holes if not hole.n_points]
 
 
 def learn(
@@ -137,6 +133,7 @@ def learn(
     """Bring P into chunks, and fit each chunk's surface.
 
     `per_row` keeps what became of each row, and its origin. That, or `keep_input`, lets the input be read again.
+    `keep_input` also keeps each chunk's rows as they were measured.
     """
     surveyed = survey(runner, scratch, source, settings, per_row or keep_input)
     design = surveyed.design
@@ -152,8 +149,7 @@ def learn(
     hold(design.outline.dimension, False)
     holes, sketch = center_on_rows(runner, scratch, surveyed, holes), design.sketch
     given = np.reshape([hole.center for hole in holes], (-1, len(sketch.center)))
-    centers = sketch.project(given)
-    balls = [HoleBall(i, centers[i], hole.radius / sketch.unit, hole.fill == "flat") for i, hole in enumerate(holes)]
+    centers, balls = sketch.project(given), as_balls(holes, settings, sketch)
     chunks = shuffle(runner, scratch, surveyed, settings.seed, centers, per_row)
     noise, radius = _in_sketch(settings.noise, sketch), _in_sketch(settings.attraction_radius, sketch)
     _check_lengths(settings, chunks, sketch.unit)
@@ -161,11 +157,14 @@ def learn(
     scales = find_scales(runner, scratch, chunks, sketch.size, given_scales)
     beyond = np.maximum(sketch.remainder(given) - _REMAINDER_SLACK * design.remainder, 0)
     for ball, gap in zip(balls, np.hypot(np.min([chunk.gaps for chunk in chunks], axis=0), beyond), strict=True):
-        if gap > _FARTHEST_MARK * (ball.radius + scales.radius):
+        if ball.outline is None and gap > _FARTHEST_MARK * (ball.radius + scales.radius):
             raise InputError(
                 f"hole {ball.number} is far from all data: its radius is {ball.radius * sketch.unit:.4g}, "
                 f"and the nearest point is {gap * sketch.unit:.4g} from its center"
             )
+    balls = place_polygons(runner, scratch, chunks, balls)
+    if keep_input:
+        keep_measured(runner, scratch, len(chunks))
     n_points = settings.n_points or sum(chunk.rows for chunk in chunks)
     if spacing := _in_sketch(settings.spacing, sketch):  # a first guess, for the width of the halos
         n_points = max(round(n_points / scales.stride * min(scales.row_spacing / spacing, 1) ** scales.dimension), 1)
@@ -184,7 +183,7 @@ def summarize(runner: Runner, job: Job, learned: Learned, lengths: OutputLengths
     logger.info("estimates: %s", estimates)
     return {
         "status": "done" if learned.scales.manifold else "no manifold",
-        "settings": asdict(job.settings) | {"holes": "auto" if job.holes is None else "given"},
+        "settings": asdict(job.settings) | {"holes": "auto" if job.finding else "given"},
         "counts": _counts(learned),
         "estimates": estimates,
         "changes": learned.changes,
@@ -210,11 +209,11 @@ def choose_search(asked: str, dimension: int, chunk_size: float) -> Search:
 
 def _start(runner: Runner, scratch: Scratch, job: Job, learned: Learned) -> Start:
     settings = job.settings
-    auto = Auto(_in_sketch(settings.max_hole_radius, learned.design.sketch), settings.fill == "flat")
     request = Request(
         learned.n_points,
         _in_sketch(settings.spacing, learned.design.sketch),
-        auto if job.holes is None else learned.balls,
+        learned.balls,
+        finding(settings, learned.design.sketch) if job.finding else None,
         settings.seed,
     )
     return start(runner, scratch, learned.surfaces, learned.scales, request)
@@ -242,14 +241,6 @@ def _fit_memory(runner: Runner, outline: Outline, settings: Settings) -> int | N
 
 def _in_sketch(length: float | None, sketch: Sketch) -> float | None:
     return None if length is None else length / sketch.unit
-
-
-def as_holes(gaps: list[Gap], sketch: Sketch, fill: FillShape, status: str) -> list[Hole]:
-    """Gaps in the input's own coordinates."""
-    centers = (sketch.decode(np.append(gap.center, gap.rest)[None])[0] for gap in gaps)
-    return [
-        Hole(c, g.radius * sketch.unit, fill, None, g.confidence, status) for c, g in zip(centers, gaps, strict=True)
-    ]
 
 
 def _counts(learned: Learned) -> dict[str, int]:

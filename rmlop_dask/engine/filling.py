@@ -7,15 +7,14 @@ import numpy as np
 
 from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.scratch import Scratch
-from rmlop_dask.method.holes.balls import HoleBall
-from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing
 from rmlop_dask.params import Settings
 
-from .coordinator import Job, Learned, as_holes, learn, sketch_model, summarize
+from .coordinator import Job, Learned, learn, sketch_model, summarize
+from .listing import finding, list_holes
 from .planning import Plan, Workers, make_plan
 from .stages.costs import Outline
-from .stages.holes import Evidence, detect
+from .stages.finding import Evidence, Found, find
 from .stages.patching import Patching, keep_input, patch_balls
 from .stages.restoring import write_restored
 from .stages.sampling import DISKS, THINNED, Draw, sample_disks
@@ -29,26 +28,19 @@ def run(
     runner: Runner, scratch: Scratch, job: Job, columns: OutputArrays
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Write the job's source and then its holes' points to `columns`. Return the summary and the model's arrays."""
-    source, holes, settings = job
+    source, holes, settings, _ = job
     with one_blas_thread():
-        learned = learn(runner, scratch, source, holes or [], replace(settings, spacing=None), keep_input=True)
-        sketch, balls = learned.design.sketch, learned.balls
-        found, left = _find(runner, scratch, learned, settings) if holes is None else ([], [])
-        balls += [
-            HoleBall(i, gap.center, gap.radius, settings.fill == "flat", gap.shore) for i, gap in enumerate(found)
-        ]
+        learned = learn(runner, scratch, source, holes, replace(settings, spacing=None), keep_input=True)
+        sketch = learned.design.sketch
+        found = _find(runner, scratch, learned, settings) if job.finding else Found([], [], [])
         boxes, spacing = np.array([c.box for c in learned.chunks]), settings.spacing and settings.spacing / sketch.unit
         how = Patching(learned.scales, boxes, spacing, settings.seed, sketch, source.schema)
-        patches = patch_balls(runner, scratch, how, balls, len(learned.survey.blocks))
+        patches = patch_balls(runner, scratch, how, learned.balls + found.balls, len(learned.survey.blocks))
         kept = keep_input(runner, scratch, learned.survey)
         added = [patch.record for patch in patches if patch.record]
         rows = write_restored(runner, scratch, kept + added, source.schema, columns)
-        listed = learned.holes + as_holes(found, sketch, settings.fill, "found")
-        left_open = as_holes(left, sketch, settings.fill, "left open")
-    for patch in patches:
-        for ball, status, count in zip(patch.balls, patch.statuses, patch.counts, strict=True):
-            status = "nothing missing" if status == "filled" and not count else status
-            listed[ball.number] = replace(listed[ball.number], status=status, n_points=count)
+        counts = {number: count for patch in patches for number, count in patch.counts.items()}
+        listed, left_open = list_holes(learned.holes, found, [patch.holes for patch in patches], counts, sketch)
     summary = summarize(runner, job, learned) | {
         "holes": [hole.to_json() for hole in listed],
         "left_open": [hole.to_json() for hole in left_open],
@@ -65,15 +57,15 @@ def plan(outline: Outline, settings: Settings, workers: Workers) -> Plan:
     return replace(whole, seconds=_TIME_SHARE * whole.seconds)
 
 
-def _find(runner: Runner, scratch: Scratch, learned: Learned, settings: Settings) -> tuple[list[Gap], list[Gap]]:
+def _find(runner: Runner, scratch: Scratch, learned: Learned, settings: Settings) -> Found:
     """The gaps to fill and to leave, in an even sample with about as many points as the input."""
     scales, extent = learned.scales, Extent.of(learned.surfaces)
     if not scales.manifold:
-        return [], []
-    rows, largest = int(extent.counts.sum()), settings.max_hole_radius
+        return Found([], [], [])
+    rows = int(extent.counts.sum())
     draw = Draw("rims", scales, packing(scales.dimension) * extent.spacing_for(rows), settings.seed)
     disks = sample_disks(runner, scratch, len(learned.chunks), draw)
-    gaps = detect(runner, scratch, disks, Evidence(scales, rows, largest and largest / learned.design.sketch.unit))
+    gaps = find(runner, scratch, disks, Evidence(scales, rows, finding(settings, learned.design.sketch)), learned.balls)
     DISKS.drop(scratch)
     THINNED.drop(scratch)
     return gaps

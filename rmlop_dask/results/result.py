@@ -113,7 +113,7 @@ class Result:
 
     @property
     def left_open(self) -> HoleList:
-        """The gaps that `holes="auto"` saw, and thought too large to fill."""
+        """The gaps that `holes="auto"` saw, and left open: each has its `reason`."""
         return HoleList(map(Hole.from_json, self.summary["left_open"]))
 
     @property

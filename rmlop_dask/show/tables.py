@@ -40,6 +40,12 @@ def table(rows: Iterable[Sequence[Any]], head: Sequence[str] = (), first_mark: i
     return f"<table>{''.join(lines)}</table>"
 
 
+def status_of(hole: Mapping[str, Any]) -> str:
+    """A hole's status, with its reason or the share that was closed."""
+    note = f"{hole['share']:.0%}" if hole["status"] == "partly filled" else hole.get("reason")
+    return f"{hole['status']}: {note}" if note else str(hole["status"])
+
+
 def holes_table(holes: Sequence[Mapping[str, Any]], most: int, first_mark: int | None = None) -> str:
     """Up to `most` entries of a holes file, numbered."""
     if not holes:
@@ -48,12 +54,15 @@ def holes_table(holes: Sequence[Mapping[str, Any]], most: int, first_mark: int |
         (
             number,
             _listed([f"{value:.8g}" if abs(value) > 1e3 else f"{value:.4g}" for value in hole["center"]], 3),
-            *(hole["radius"], hole["status"], hole["fill"], hole["n_points"] or "", hole.get("confidence", "")),
+            *(hole["radius"], status_of(hole), hole["fill"], hole["n_points"] or ""),
+            *(hole.get(name, "") for name in ("area", "confidence")),
         )
         for number, hole in enumerate(holes[:most])
     ]
     more = f"<p>and {len(holes) - most:,} more</p>" if len(holes) > most else ""
-    return table(rows, ("hole", "center", "radius", "status", "fill", "points", "confidence"), first_mark) + more
+    return (
+        table(rows, ("hole", "center", "radius", "status", "fill", "points", "area", "confidence"), first_mark) + more
+    )
 
 
 def counts_table(summary: Mapping[str, Any]) -> str:

@@ -11,10 +11,11 @@ from rmlop_dask.io.common.table import Kind, Schema
 from rmlop_dask.io.outputs.store import OutputArrays
 from rmlop_dask.io.scratch.records import RecordKind, join, map_arrays, take
 from rmlop_dask.io.scratch.scratch import Scratch
+from rmlop_dask.method.geometry.neighbors import closest
 from rmlop_dask.method.geometry.sketch import Sketch
 from rmlop_dask.method.geometry.tree import points_at
-from rmlop_dask.method.holes.balls import HoleBall, depths, hole_weights
-from rmlop_dask.method.holes.hole_rows import shore_weights, solve_hole_rows
+from rmlop_dask.method.holes.balls import HoleBall, hole_weights
+from rmlop_dask.method.holes.hole_rows import Surroundings, shore_weights, solve_hole_rows
 from rmlop_dask.method.placing.attributes import blend
 from rmlop_dask.method.placing.lift import lift, nearness_weights
 from rmlop_dask.method.steps.renewal import OutputLengths, border_variance, settle
@@ -157,7 +158,8 @@ def _moved(scratch: Scratch, how: _Lifting, near: Neighborhood) -> Lifted:
     tau, hole = np.zeros(len(points), np.float32), np.full(len(points), -1, np.int32)
     if len(loose):
         tau[loose] = hole_weights(points[loose], support[loose], near.balls)
-        hole[loose] = np.array([ball.number for ball in near.balls])[depths(points[loose], near.balls)[1]]
+        holes = np.concatenate([FILL.get(scratch, name).hole for name in near.fills])
+        hole[loose] = holes[closest(seeds, points[loose])[0]]
     attributes = {}
     if kinds:
         index, weights = nearness_weights(points_at(surface.tree, np.arange(surface.tree.size)), points, dimension + 2)
@@ -185,15 +187,13 @@ def _solve_hole(
     backed = np.flatnonzero(near.support == 1)
     if not len(ours) or not len(backed):
         return [], {}
-    flat = all(ball.flat for ball in balls)
-    rows, variance = solve_hole_rows(
-        near.points, near.rows, near.support, near.variance, dimension=dimension, spacing=spacing, flat=flat
-    )
+    around = Surroundings(near.points, near.rows, near.support, near.variance)
+    rows, variance = solve_hole_rows(around, ours, balls, dimension, spacing)
     attributes = {}
     if kinds:
         shore, index, weights = shore_weights(near.points, backed, ours, dimension, spacing)
         attributes = {name: blend(near.attributes[name][shore], kind, index, weights) for name, kind in kinds.items()}
-    HOLE_ROWS.put(scratch, HoleRows(take(homes, ours), rows[ours], variance[ours], attributes), number)
+    HOLE_ROWS.put(scratch, HoleRows(take(homes, ours), rows, variance, attributes), number)
     holes, counts = np.unique(near.hole[ours[near.support[ours] < _BACKED]], return_counts=True)
     return np.unique(homes.chunk[ours]).tolist(), dict(zip(holes.tolist(), counts.tolist(), strict=True))
 

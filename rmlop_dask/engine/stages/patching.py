@@ -8,7 +8,7 @@ import numpy as np
 
 from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.io.common.table import Schema
-from rmlop_dask.io.scratch.records import join, take
+from rmlop_dask.io.scratch.records import RecordKind, join, take
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.sketch import Sketch
 from rmlop_dask.method.geometry.tree import build
@@ -22,13 +22,17 @@ from rmlop_dask.method.surface.surface import Surface
 
 from .fitting import CARRIED, SURFACE
 from .halos import in_balls
-from .holes import chunks_round, surroundings, touching
+from .holes import HolePoints, chunks_round, surroundings, touching
 from .restoring import RESTORED, OutputRows, Restored
+from .shuffle import ROWS, Rows
 from .survey import INPUT, Attributes, Block, Survey, reread_block
 
 _SPARSEST = 3  # a hole's ring is gathered for rows so many times sparser than is typical; for more, a second time
 _ROUND = 1.3  # rows within so many of a ball's radii give its spacing: more is steadier, and less local
 _SHORE_APART = 1.5  # in spacings, between the rows that give attributes: a lumpy shore would bend their trends
+
+
+MEASURED = RecordKind("measured", Rows)  # each chunk's `ROWS`, kept past the fit
 
 
 class Patching(NamedTuple):
@@ -45,11 +49,9 @@ class Patching(NamedTuple):
 class HolePatch(NamedTuple):
     """What the coordinator knows of the new points of some overlapping holes."""
 
-    balls: list[HoleBall]
-    statuses: list[str]
-    counts: list[int]
-    spacing: float
-    record: Restored | None
+    holes: HolePoints
+    counts: dict[int, int]  # by the hole's number
+    record: Restored | None = None
 
 
 class _Rows(NamedTuple):
@@ -64,12 +66,18 @@ class _Rows(NamedTuple):
     attributes: Attributes
 
 
+def keep_measured(runner: Runner, scratch: Scratch, chunks: int) -> None:
+    """Write `MEASURED`, before the fit drops the rows."""
+    runner.map("gather", partial(_keep_measured, scratch), [(chunk,) for chunk in range(chunks)])
+
+
 def patch_balls(runner: Runner, scratch: Scratch, how: Patching, balls: list[HoleBall], first: int) -> list[HolePatch]:
     """Write the new rows of each group of balls that touch to `RESTORED`, under the numbers from `first` on."""
-    groups = touching(balls, how.scales.row_spacing)
+    groups = touching(balls, how.scales.row_spacing, how.scales.dimension)
     patches = runner.map("fill", partial(_patch, scratch, how), list(enumerate(groups, first)))
     SURFACE.drop(scratch)
     CARRIED.drop(scratch)
+    MEASURED.drop(scratch)
     return patches
 
 
@@ -79,6 +87,10 @@ def keep_input(runner: Runner, scratch: Scratch, surveyed: Survey) -> list[Resto
     kept = runner.map("restore", partial(_keep, scratch), items)
     INPUT.drop(scratch)
     return kept
+
+
+def _keep_measured(scratch: Scratch, chunk: int) -> None:
+    MEASURED.put(scratch, Rows(ROWS.get(scratch, chunk).rows, {}), chunk)
 
 
 def _keep(scratch: Scratch, number: int, block: Block | None, surveyed: int) -> Restored:
@@ -116,20 +128,26 @@ def _typical(spacings: np.ndarray, dimension: int) -> float:
 def _patch(scratch: Scratch, how: Patching, number: int, balls: list[HoleBall]) -> HolePatch:
     sketch, dimension, widest = how.sketch, how.scales.dimension, _SPARSEST * how.scales.row_spacing
     if (near := _gather(scratch, how, balls, widest)) is None:
-        return HolePatch(balls, ["cannot be closed"] * len(balls), [0] * len(balls), 0.0, None)
+        return HolePatch(HolePoints.unclosed(balls), {})
     depth = depths(near.rows[:, : sketch.size], balls)[0]
     around = _typical(near.spacing[depth <= _ROUND * max(depth.min(), 1)], dimension)
     spacing = how.spacing or around
     near = _gather(scratch, how, balls, max(spacing, around)) or near
     tree, order = build(near.rows, sketch.size)
     near = take(near, order)
+    reach = max(spacing, around)
+    ring, chunks = surroundings(balls, reach), chunks_round(how.boxes, balls, reach)
+    parts = (MEASURED.get(scratch, chunk).rows for chunk in chunks)
+    measured = np.concatenate([rows[in_balls(rows[:, : sketch.size], ring)] for rows in parts])
     surface = Surface(tree, near.frames, near.spacing, near.variance, near.dimension, near.noise)
-    points, rows, variance, statuses = patch_holes(surface, balls, spacing, how.seed)
+    points, rows, variance, (_, which, balls, statuses, closed) = patch_holes(
+        surface, measured, balls, spacing, how.seed
+    )
 
-    which = depths(points, balls)[1]
-    counts = np.bincount(which, minlength=len(balls)).tolist()
+    holes = HolePoints("", balls, statuses, closed, {}, spacing, dimension)
+    counts = {ball.number: int(np.count_nonzero(which == place)) for place, ball in enumerate(balls)}
     if not len(points):
-        return HolePatch(balls, statuses, counts, spacing, None)
+        return HolePatch(holes, counts)
     arrays = {
         "points": sketch.decode(rows).astype(how.schema.dtype, copy=False),
         "hole": np.array([ball.number for ball in balls], np.int32)[which],
@@ -145,4 +163,4 @@ def _patch(scratch: Scratch, how: Patching, number: int, balls: list[HoleBall]) 
             arrays[name] = blend(values[even[shore]], kind, index, weights)
     order = np.argsort(which, kind="stable")
     record = _put(scratch, number, {name: values[order] for name, values in arrays.items()})
-    return HolePatch(balls, statuses, counts, spacing, record)
+    return HolePatch(holes, counts, record)

@@ -9,13 +9,13 @@ from rmlop_dask.engine.tasks.runner import Runner
 from rmlop_dask.errors import InputError
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.holes.balls import HoleBall
-from rmlop_dask.method.holes.detect import Gap
 from rmlop_dask.method.placing.sampling import packing, sample_yield
 from rmlop_dask.method.surface.scales import Scales, ball_volume
 
 from .costs import MAX_UPSAMPLING
+from .finding import Auto, Evidence, Found, find
 from .fitting import SurfaceStats
-from .holes import FILL, Evidence, HolePoints, detect, fill_balls
+from .holes import FILL, HolePoints, fill_balls
 from .sampling import DISKS, THINNED, DiskSample, Draw, sample_disks
 
 # A sample has a few points too many, which are dropped evenly. More save rounds, and leave the steps more to even out.
@@ -32,29 +32,22 @@ _FLATTEST = 0.2  # and so would a flatter one that is foreseen, where nearly all
 _SPACINGS = 1e-9, 1e3  # in sketch units: the range in which a spacing is sought
 
 
-class Auto(NamedTuple):
-    """How to find holes: the largest radius to fill, if one is given, and whether fills are flat."""
-
-    largest: float | None
-    flat: bool
-
-
 class Request(NamedTuple):
     """What the starting Q is to be."""
 
     n_points: int
     spacing: float | None  # if given, in place of `n_points`
-    holes: list[HoleBall] | Auto
+    marks: list[HoleBall]
+    auto: Auto | None  # if further holes are to be found
     seed: int
 
 
 class Start(NamedTuple):
-    """The starting Q, with the gaps that were found: first those that became holes, then those left open."""
+    """The starting Q, with the gaps that were found."""
 
     disks: DiskSample
     fills: list[HolePoints]
-    found: list[Gap]
-    left: list[Gap]
+    found: Found
     even: bool = True
 
     @property
@@ -73,11 +66,6 @@ class Start(NamedTuple):
             n_points - int(self.disks.scatter.sum()),
             min(round(self.moving / _MOST), self.moving * n_points // self.count),
         )
-
-    @property
-    def statuses(self) -> dict[int, str]:
-        """What became of each hole, by its number."""
-        return {ball.number: s for fill in self.fills for ball, s in zip(fill.balls, fill.statuses, strict=True)}
 
 
 class Extent(NamedTuple):
@@ -113,12 +101,10 @@ def start(
     runner: Runner, scratch: Scratch, surfaces: Sequence[SurfaceStats], scales: Scales, request: Request
 ) -> Start:
     """A disk sample and fills: at the spacing that is asked for, or else with `n_points` or slightly more."""
-    n_points, spacing, holes, seed = request
+    n_points, spacing, balls, auto, seed = request
     dimension = scales.dimension
     extent = Extent.of(surfaces)
-    rows, balls = int(extent.counts.sum()), [] if isinstance(holes, Auto) else holes
-    found: list[Gap] = []
-    left: list[Gap] = []
+    rows, found = int(extent.counts.sum()), Found([], [], [])
     marked = sum(_EMPTY_SHARE * ball_volume(dimension) * ball.radius**dimension for ball in balls)
     filled = min(marked / (extent.volumes[-1] or 1), _MOST_MISSING)
     if spacing is None:
@@ -138,12 +124,10 @@ def start(
         moving, slack = int(disks.counts.sum()), 1 + _SLACK * attempt**2 * (attempt > 1)
         backed = moving + int(disks.scatter.sum())
         if spacing or _LEAST_HOPE * n_points <= backed * (1 + filled) <= _MOST_HOPE * slack * _MOST * n_points + 2:
-            if isinstance(holes, Auto):
-                found, left = detect(runner, scratch, disks, Evidence(scales, rows, holes.largest))
-                holes = balls = [
-                    HoleBall(i, gap.center, gap.radius, holes.flat, gap.shore) for i, gap in enumerate(found)
-                ]
-            begun = Start(disks, fill_balls(runner, scratch, disks, balls, seed), found, left, scales.manifold)
+            if auto is not None:
+                found = find(runner, scratch, disks, Evidence(scales, rows, auto), balls)
+                balls, auto = balls + found.balls, None
+            begun = Start(disks, fill_balls(runner, scratch, disks, balls, seed), found, scales.manifold)
             if spacing or n_points <= begun.count <= slack * _MOST * n_points + 2:
                 return begun
             filled = begun.count / backed - 1
@@ -156,7 +140,7 @@ def start(
     # The data show no manifold, or none with room for an even sample of this size.
     copies = n_points / max(sum(surface.placed for surface in surfaces), 1)
     disks = sample_disks(runner, scratch, len(surfaces), Draw("rows", scales, first, seed, copies))
-    return Start(disks, [HolePoints("", balls, ["cannot be closed"] * len(balls), {})], found, left, False)
+    return Start(disks, [HolePoints.unclosed(balls)], found, False)
 
 
 def _growth(tried: list[tuple[float, int]], dimension: int, extent: Extent) -> float:

@@ -6,8 +6,10 @@ import numpy as np
 
 from rmlop_dask.method.geometry.neighbors import closest
 
-from .balls import HoleBall, depths
+from .balls import HoleBall, depths, shape_of
 from .rims import Rim, facing, loops
+
+_ROUND_END = 0.5  # a tube's end is at least this share as wide as it is long: less caps the end of a gutter
 
 Span = tuple[np.ndarray, np.ndarray]
 """The starts and the ends of some straight lines."""
@@ -19,7 +21,7 @@ def spans_in(rim: Rim, balls: list[HoleBall], radius: float, dimension: int) -> 
     A found hole means the rim of its shore. A mark means the rims that it holds. If none of those faces a gap,
     it means a bay of a rim that runs on out of it; or failing that, the open end of a tube.
     """
-    pieces, domed = loops(rim, radius), not all(ball.flat for ball in balls)
+    pieces, domed = loops(rim, radius), shape_of(balls) != "flat"
     held = [piece for piece in pieces if (depths(piece.points, balls)[0] < 1).mean() > 0.9]
     if pieces and (shores := [ball.shore for ball in balls if ball.shore is not None]):
         nearest = np.argmin([closest(piece.points, np.array(shores))[1] for piece in pieces], axis=0)
@@ -27,8 +29,17 @@ def spans_in(rim: Rim, balls: list[HoleBall], radius: float, dimension: int) -> 
     spans = _spans(held, held, domed, dimension)
     bays = _within(pieces, _idle(balls, spans))
     spans += _spans(bays, bays, False, dimension)
-    ends = [piece for piece in _within(held, _idle(balls, spans)) if np.linalg.norm(piece.outward.mean(0)) > 0.7]
+    ends = [piece for piece in _within(held, _idle(balls, spans)) if _is_tube_end(piece, dimension)]
     return spans + _spans([end for end in ends if len(end.points) > 3 * dimension], [], domed, dimension, -0.2)
+
+
+def _is_tube_end(piece: Rim, dimension: int) -> bool:
+    """Whether a rim faces one way, and goes round that way. A plain border does not, and a cap would extend it."""
+    way, offsets = piece.outward.mean(0), piece.points - piece.points.mean(0)
+    if np.linalg.norm(way) < 0.7 or min(offsets.shape) <= dimension:
+        return False
+    extents = np.linalg.svd(offsets - np.outer(offsets @ way, way) / (way @ way), compute_uv=False)
+    return bool(extents[dimension - 1] > _ROUND_END * extents[0])
 
 
 def _idle(balls: list[HoleBall], spans: list[Span]) -> list[HoleBall]:
@@ -54,7 +65,7 @@ def _spans(pieces: list[Rim], others: list[Rim], domed: bool, dimension: int, le
         targets = np.broadcast_to(piece.points.mean(0), piece.points.shape)
         score = facing(piece, targets).mean() if len(piece.points) > 1 else -1.0
         if 0.05 < score < 0.6 and dimension == 2 and np.linalg.norm(piece.outward.mean(0)) < 0.4:
-            chords = _chords(piece)
+            chords = chords_of(piece)
             spans += [chords] * (len(chords[0]) > 0.6 * len(piece.points))
             score = score if len(chords[0]) <= 0.6 * len(piece.points) else 0.0
         dome = domed and len(piece.points) > (20 if np.linalg.norm(piece.outward.mean(0)) > 0.55 else 80)
@@ -84,7 +95,7 @@ def _dome(starts: np.ndarray, center: np.ndarray, outward: np.ndarray, cosine: f
     return list(itertools.pairwise(knees))
 
 
-def _chords(piece: Rim) -> Span:
+def chords_of(piece: Rim) -> Span:
     """Lines from the points of a rim to the first of its other points that lies straight ahead and faces back."""
     ends, backs = (values[:: 1 + len(values) // 1000] for values in piece)
     starts, ends_near = piece.points - ends[0], ends - ends[0]
@@ -102,27 +113,6 @@ def along(starts: np.ndarray, ends: np.ndarray, step: float) -> np.ndarray:
     line = np.repeat(np.arange(len(starts)), counts)
     share = (np.arange(len(line)) - (np.cumsum(counts) - counts)[line] + 1) / counts[line]
     return starts[line] + share[:, None] * (ends - starts)[line]
-
-
-def arcs(known: np.ndarray, ends: Rim, centers: np.ndarray, spacing: float) -> np.ndarray:
-    """Points along the cubics that join curve ends which face each other: the best pair first, each end once."""
-    ways = ends.points[None] - ends.points[:, None]
-    chords = np.linalg.norm(ways, axis=2)
-    cosines = np.einsum("ijx,ix->ij", ways, ends.outward) / np.maximum(chords, 1e-300)
-    # The way round by a mark's centre is little longer than the chord between the ends that it means.
-    legs = np.linalg.norm(ends.points[:, None] - centers, axis=2)
-    direct = chords / (legs[:, None] + legs[None]).min(2)
-    scores, curves = ((cosines + cosines.T) / 2 + 2 * direct - 1.4) * (chords > 1.5 * spacing), [known[:0]]
-    while scores.size and scores.max() > (0.8 if curves[1:] else 0.05):
-        first, last = pair = list(np.unravel_index(scores.argmax(), scores.shape))
-        scores[pair], scores[:, pair] = 0, 0
-        t = np.linspace(0, 1, 16 + int(min(4 * chords[first, last] / spacing, 1e6)))[:, None]
-        leaning = chords[first, last] * t * (1 - t) * ((1 - t) * ends.outward[first] + t * ends.outward[last])
-        curve = ends.points[first] + t * t * (3 - 2 * t) * ways[first, last] + leaning
-        walked = np.append(0, np.cumsum(np.linalg.norm(np.diff(curve, axis=0), axis=1)))
-        stops = np.linspace(0, walked[-1], round(walked[-1] / spacing) + 1)[1:-1]
-        curves.append(np.column_stack([np.interp(stops, walked, column) for column in curve.T]))
-    return np.concatenate(curves)
 
 
 def surrounds(shore: np.ndarray, ball: HoleBall, dimension: int) -> bool:
