@@ -19,6 +19,8 @@ from .voids import Window, areas, find_voids, leaning
 
 LARGEST_SHARE = 0.12
 """A gap is filled unasked only if its volume is at most this share of the part of the cloud that it lies in."""
+_LARGEST_SHADOW = 0.4  # or this, if it is no designed opening: something stands on its shore, or it is ragged
+_RAGGED = 2.5  # a void is ragged if it has so many times the shore of a disc of its size
 _SPARSE_SIDE = 75  # the percentile of the spacings round a gap that judges it: where density steps, the sparse side
 _SAME_SITE = 6  # in disk radii: parts of a border that face each other are searched together if they are so near
 _MOST_SEEDS = 500  # of a site's rim points are kept
@@ -177,9 +179,13 @@ def survey_radii(gap: Gap, dimension: int) -> list[float]:
 
 
 def is_small(gap: Gap, points: np.ndarray, radius: float, dimension: int) -> bool:
-    """Whether the gap is at most `LARGEST_SHARE` of the connected part of `points` on its shore, itself included."""
-    enough, links = math.ceil(gap.missing * (1 / LARGEST_SHARE - 1)), 4 * dimension + 2
-    return _reaches(build(points)[0], gap.shore, links, 2.6 * radius, enough, search_buffer(links))
+    """Whether the gap is a small enough share of the connected part of `points` on its shore, itself included."""
+    disc = 2 * math.sqrt(math.pi * gap.missing)
+    shadow = gap.void is not None and (gap.void.walled or len(gap.void.shore) > _RAGGED * disc)
+    enough, links = math.ceil(gap.missing * (1 / (_LARGEST_SHADOW if shadow else LARGEST_SHARE) - 1)), 4 * dimension + 2
+    tree, shore = build(points)[0], gap.shore[None] if gap.void is None else gap.void.shore
+    start = shore[np.linalg.norm(shore - gap.center, axis=1).argmax()]  # on the outer shore, and not an island's
+    return _reaches(tree, start, links, 2.6 * radius, enough, search_buffer(links))
 
 
 @kernel

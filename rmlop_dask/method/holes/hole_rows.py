@@ -21,9 +21,6 @@ _MOST_READ = 4000  # about so many neighbours measure how rough a shore is
 _SMOOTH = 2.85  # a ring that supports splines of this power is smooth: E3 carries its curvature and creases across
 _ROUGH = 2.2  # a steep bend is a crease, and left to E3, unless even the ring's level parts support no more than this
 _FEWEST_TESTED = 26  # new points in a hole: every stiffness gives a smaller one much the same shape
-_MEASURED_SHARE = (
-    0.7  # of a spline through the measured rows, beside that through the smoothed ones: it has their noise
-)
 
 
 class Surroundings(NamedTuple):
@@ -66,7 +63,7 @@ def _as_tested(
         return None
     if void is None and bends_steeply(ring, axes, spacing):
         faces = ring_of(known, new, axes, spacing, True)
-        if faces is None or predict(faces, places[:1]).power > _ROUGH:
+        if faces is None or predict(faces, places[:1], coarse=True).power > _ROUGH:
             return None
     smooth = is_smooth(ring)
     if known.shape[1] == 3 and (water := water_level(ring, spacing, smooth)):
@@ -74,11 +71,11 @@ def _as_tested(
     elif smooth and not walled:
         return None
     else:
-        rows, variance, power = predict(ring, places)
+        rows, variance, power = predict(ring, places, coarse=void is None and near.measured is None)
         if power > _SMOOTH and not walled:
             return None
         if near.measured is not None and not walled and (ring := ring_of(near.measured, new, axes, spacing, False)):
-            rows = rows + _MEASURED_SHARE * (predict(ring, places).rows - rows)
+            rows = predict(ring, places).rows
     support = near.support[ours, None]
     return support * near.rows[ours] + (1 - support) * rows, variance + np.median(near.variance[backed])
 

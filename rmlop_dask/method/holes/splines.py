@@ -14,6 +14,7 @@ _POWERS = (1.0, 1.5, 2.0, 2.5, 3.0)
 _SMOOTHINGS = (0.01, 0.4)  # in spacings to the power: how little a spline insists on passing through each point
 _TRUST = 5  # the power of its score by which a spline is weighed. More picks one, and follows the luck of the test
 _FEWEST, _MOST, _PER_SHORE = 90, 450, 3  # ring points in a fit; its time grows as their cube
+_COARSE = 150  # and in one that need only be roughly right
 _DRIFT = 300.0  # how free the plane under a spline is: far more loses digits
 _SEAM = 1.5  # in spacings: what a fit misses at the shore fades over so far into the hole
 _PROBES = 128  # places at which the error is worked out
@@ -44,11 +45,14 @@ class _Trial(NamedTuple):
     scale: float  # the hidden rows' squared error, over what the spline expected
 
 
-def predict(ring: Ring, places: np.ndarray, *, quick: bool = False) -> Prediction:
-    """The rows at `places`, from the splines that best predict the inner half of the ring. `quick` tries only one."""
+def predict(ring: Ring, places: np.ndarray, *, quick: bool = False, coarse: bool = False) -> Prediction:
+    """The rows at `places`, from the splines that best predict the inner half of the ring.
+
+    `quick` tries only the stiffest, and `coarse` takes few of the ring's points.
+    """
     from scipy.linalg import solve_triangular
 
-    count = int(np.clip(_PER_SHORE * np.count_nonzero(ring.depth < 2), _FEWEST, _MOST))
+    count = int(np.clip(_PER_SHORE * np.count_nonzero(ring.depth < 2), _FEWEST, _COARSE if coarse else _MOST))
     spread = np.arange(len(ring.depth)) * 0.618034 % 1  # all of the shore is taken, and less and less beyond it
     used = np.argsort(ring.depth * (0.3 + 0.7 * spread), kind="stable")[:count]
     used = used[np.argsort(-ring.depth[used], kind="stable")]
