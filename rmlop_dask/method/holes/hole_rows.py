@@ -13,7 +13,7 @@ from rmlop_dask.method.placing.sampling import thin
 from .arcs import along_chords
 from .balls import HoleBall, shape_of
 from .fairing import excess, smoothest
-from .shores import bends_steeply, is_smooth, ring_of, water_level
+from .shores import bends_steeply, is_rugged, is_smooth, ring_of, water_level
 from .splines import predict
 
 _MOST_SHORE = 128
@@ -61,6 +61,8 @@ def _as_tested(
     places, walled, known = new @ axes.T / spacing, void is not None and void.walled, near.rows[backed]
     if (ring := ring_of(known, new, axes, spacing, walled)) is None:
         return None
+    if walled and is_rugged(ring, spacing):
+        ring, walled = ring_of(known, new, axes, spacing, False) or ring, False
     if void is None and bends_steeply(ring, axes, spacing):
         faces = ring_of(known, new, axes, spacing, True)
         if faces is None or predict(faces, places[:1], coarse=True).power > _ROUGH:

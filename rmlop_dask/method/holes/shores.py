@@ -16,6 +16,7 @@ _WALLED_CONE = 1.0, 0.5  # the same, beside whatever cast a shadow
 _OFF_WALL = 0.85  # and there its frame has at least this cosine with the plane
 _UPRIGHT, _MOST_UPRIGHT = 0.6, 0.04  # a ring bends steeply if so many of its frames have a smaller cosine
 _READ = 100  # ring points whose frames are measured, to see if there is a wall
+_RUGGED = 0.2, 0.02  # a rugged ring is further from its plane than this, plus this share of its radius
 _UNEXPLAINED = 0.13  # of a smooth ring's heights, at most: more takes gentle ground for a machined shape
 _SHORE, _BANK = 1.6, 3.0  # the shore ends, and the bank begins
 _LEVEL = 0.6  # water: the heights of the shore spread by less than this share of the bank's rise,
@@ -33,6 +34,14 @@ def ring_of(known: np.ndarray, new: np.ndarray, axes: np.ndarray, spacing: float
     if walled and len(near) >= _FEWEST:
         near = near[leaning(stencils(np.ascontiguousarray(points), near, 2, spacing).frames, axes) > _OFF_WALL]
     return Ring(points[near] @ axes.T / spacing, depth[near] / spacing, known[near]) if len(near) >= _FEWEST else None
+
+
+def is_rugged(ring: Ring, spacing: float) -> bool:
+    """Whether a ring is far from a plane. What is steep on such ground is a bank, and nothing that stands on it."""
+    terms = np.c_[np.ones(len(ring.places)), ring.places - ring.places.mean(0)]
+    rest = ring.rows - terms @ np.linalg.lstsq(terms, ring.rows)[0]
+    size = np.linalg.norm(terms[:, 1:], axis=1).mean()
+    return bool(np.sqrt((rest**2).sum(1).mean()) / spacing > _RUGGED[0] + _RUGGED[1] * size)
 
 
 def is_smooth(ring: Ring) -> bool:
