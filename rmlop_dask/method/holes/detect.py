@@ -27,7 +27,8 @@ _MOST_SEEDS = 500  # of a site's rim points are kept
 _LEAST_MARGIN, _MARGIN = 10, 0.5  # a site is searched so far beyond its rim, in disk radii and in its own radii
 _WHOLE = 0.75  # voids that run along so much of a closed rim are all that it encloses
 _SQUARE, _TILTED = 0.62, 0.55  # a closed rim is on one surface if it faces its middle so well, and its frames its plane
-_TINY = 6  # in disk radii: a smaller gap has too few rim points for that test
+_TINY = 6  # in disk radii: a smaller gap has too few rim points to show a plane
+_CORNER = 15  # and a smaller one whose rim is far from flat is taken for a hole at one object's corner
 _ROUND = 0.88  # a rim that faces its middle so squarely is round
 
 SEVERAL_SURFACES = "its rim lies on different surfaces"
@@ -84,7 +85,7 @@ def gaps_at(site: Site, window: Window, radius: float) -> list[Gap]:
             if (
                 curls
                 or (gap.confidence > _SQUARE and tilt.mean() > _TILTED)
-                or (not voids and gap.radius < _TINY * radius)
+                or (not voids and gap.radius < _CORNER * radius)
             ):
                 return [gap]
             if not voids:
