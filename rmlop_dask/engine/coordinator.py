@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 _FARTHEST_MARK = 2
 _REMAINDER_SLACK = 1.5  # a mark may lie so many times as far off the sketch's span as a typical row does, at no cost
 _FINEST, _WIDEST = 1e-9, 10  # a given length is at least this share of the sketch's unit, and at most so many extents
-_FARTHEST_REPULSION = 8  # in spacings: a longer reach throws points off the data
+_FARTHEST_REPULSION = 5  # in spacings: a longer reach throws points off the data
 _SOME_MANIFOLD = 0.02  # a cloud with a smaller share of its rows on a manifold has none: chance finds so much
 _APPROXIMATE_DIMENSION, _APPROXIMATE_CHUNK = 14, 50_000  # from here on NN-descent repays its start
 

@@ -25,7 +25,8 @@ def packing(dimension: int) -> float:
 def sample_yield(dimension: int, points_per_row: float) -> float:
     """How many points a sample has, over what `packing` foresees. Grown points lie closer than picked rows."""
     doublings = float(np.log2(np.clip(2 * points_per_row, 1, 8)))
-    return {1: 1 + 0.045 * doublings, 2: 1 + 0.02 * doublings, 3: 0.92}.get(dimension, 1.0)
+    curve = max(1 + 0.045 * doublings, 1 / (0.77 + 4 * points_per_row))  # dense rows are picked one disk after another
+    return {1: curve, 2: 1 + 0.02 * doublings, 3: 0.92}.get(dimension, 1.0)
 
 
 @functools.lru_cache(maxsize=8)

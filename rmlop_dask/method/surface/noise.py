@@ -152,12 +152,16 @@ def read_noise(profiles: Profiles, centers: np.ndarray, dimension: int) -> Readi
     noise[~sharp & sharper] = np.nan
     agreeing = (noise[peers] <= _AGREEMENT * noise[:, None]) & (noise[:, None] <= _AGREEMENT * noise[peers])
     noise[~sharp & (agreeing.sum(1) < (_MAJORITY if contested else _QUORUM))] = np.nan
-    return Readings(noise, reach, least, sharp)
+    # A probe that straddles a step of rounding needs the radius that those on the terraces beside it found.
+    periods = np.zeros(len(noise))
+    periods[hidden] = period
+    return Readings(noise, reach, np.fmax(least, (periods[peers] * agreeing).max(1)), sharp)
 
 
 def typical(readings: Readings) -> LocalScales:
-    """The medians of the valid readings, of which there must be some."""
-    return LocalScales(*(np.median(values[readings.valid]) for values in readings[:3]))
+    """The medians of the valid readings, of which there must be some. Far higher ones than most have no say."""
+    usual = readings.noise <= _SHARPER * np.nanmedian(readings.noise)
+    return LocalScales(*(np.median(values[usual]) for values in readings[:3]))
 
 
 def local_scales(tree: Tree, dimension: int, usual: LocalScales) -> LocalScales:
@@ -202,8 +206,10 @@ def _is_exact(profiles: Profiles) -> np.ndarray:
 
 def _is_plain(profiles: Profiles, gaussian: bool = True) -> np.ndarray:
     """Whether the residuals look like noise. Unless that must be `gaussian`, few rows may look like uniform noise."""
-    rows, kurtosis = profiles.counts, profiles.kurtosis
-    tails = (kurtosis > np.where((rows < _MANY) & (not gaussian), *_LIGHT_TAILS)) & (kurtosis < _HEAVY_TAILS)
+    rows, kurtosis = profiles.counts, profiles.kurtosis.copy()
+    narrow = kurtosis[:, :-1]  # the mean of two widths is steadier
+    narrow[:] = np.fmin((narrow + kurtosis[:, 1:]) / 2, 2 * narrow)
+    tails = (kurtosis > np.where((rows < _MANY) & (not gaussian), *_LIGHT_TAILS)) & (profiles.kurtosis < _HEAVY_TAILS)
     return tails & (profiles.roundness > SHEET_ROUNDNESS) & (profiles.skew < _SKEW[0] + _SKEW[1] / np.sqrt(rows))
 
 

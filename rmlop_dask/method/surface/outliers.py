@@ -19,43 +19,49 @@ _ALONE = 0.68  # or even its nearest is this share of that limit away, which cha
 _ADRIFT, _HOPS = 5.5, 3  # or it is so many times sparser than foliage within so many neighbours of it
 _LITTERED, _APART_IN_LITTER = 0.005, 1.55  # or so many, where over this share of all rows are litter
 _IN_PLANE = 0.15  # a lone row that rises no more steeply from its nearest neighbour is in the manifold
+_FURTHEST = 100  # if it is within so many spacings, as a row of a part 1,000 times sparser is
 _NOISE_REACH = 14  # no stray is within the root of this, plus twice the directions across, times the noise
 _LITTER, _LITTER_ROW = 4.5, 3.0  # litter is so many times sparser than the manifold that it surrounds; a row of it
 _TOUCHING, _MOSTLY_TOUCHING = 0.02, 0.5  # shares of a part that touch the manifold: the least, and enough
 _ENCLOSED, _ENCLOSED_SAMPLE = 0.6, 500  # or else its box holds this share of the manifold, judged by so many rows
 
 
-def take_back(surface: Surface) -> Surface:
+def take_back(surface: Surface, certain: np.ndarray) -> tuple[Surface, np.ndarray]:
     """Put on the manifold the lone rows that no patch held, if they lie in it, or no further off than noise throws one.
 
-    The arrays of `surface` are changed in place.
+    Only one amid `certain` rows moves. Return the surface, whose arrays are changed in place, and the rows that lie
+    so: none is a stray.
     """
     tree, lone = surface.tree, np.flatnonzero(surface.dimension == 0)
     if not len(lone) or tree.size <= _NEIGHBORS:
-        return surface
+        return surface, lone[:0]
     index = _nearest_others(tree, lone)[0]
-    among = (surface.dimension[index] > 0).mean(1) >= _ON_MANIFOLD
-    lone, index = lone[among], index[among]
+    share = (surface.dimension[index] > 0).mean(1)
+    lone, index, among = lone[share > 0], index[share > 0], share[share > 0] >= _ON_MANIFOLD
+    amid = certain[index].all(1)
     offsets = points_at(tree, lone)[:, None] - points_at(tree, index)
     nearest = np.where(surface.dimension[index] > 0, (offsets**2).sum(2), np.inf).argmin(1)
     host, offsets = index[np.arange(len(lone)), nearest], offsets[np.arange(len(lone)), nearest]
     frames = surface.frames[host]
     heights = offsets - np.einsum("ik,ikx->ix", np.einsum("ikx,ix->ik", frames, offsets), frames)
     height2, across = (heights**2).sum(1), offsets.shape[1] - surface.dimension[host].astype(int)
-    noisy = height2 <= noise_reach2(surface.noise[lone] ** 2, across)
-    held = noisy | (height2 <= _IN_PLANE**2 * (offsets**2).sum(1))
+    distance2 = (offsets**2).sum(1)
+    near = distance2 <= (_FURTHEST * surface.spacing[host]) ** 2 + height2
+    noisy = among & amid & near & (height2 <= noise_reach2(surface.noise[lone] ** 2, across))
+    spared = noisy | (near & (height2 <= _IN_PLANE**2 * distance2))
+    held = spared & among
     tree.axes[:, lone[noisy]] -= heights[noisy].T
     tree.rest[:, lone[noisy]] = tree.rest[:, host[noisy]]
     for values in surface[1:]:
         values[lone[held]] = values[host[held]]
-    return surface._replace(tree=restore(tree.axes, tree.nodes, tree.rest))
+    return surface._replace(tree=restore(tree.axes, tree.nodes, tree.rest)), lone[spared]
 
 
-def strays(surface: Surface, uncertain: np.ndarray) -> np.ndarray:
+def strays(surface: Surface, uncertain: np.ndarray, spared: np.ndarray) -> np.ndarray:
     """The rows that are far from neighbours which are close to each other, and litter.
 
-    Those on no manifold are tested, and the `uncertain` ones more strictly. Among litter, chance flatters some rows,
-    so all are tested.
+    Those on no manifold are tested, and the `uncertain` ones more strictly, unless they are `spared`. Among litter,
+    chance flatters some rows, so all are tested.
     """
     tree, (_, dimension, sketch) = surface.tree, surface.frames.shape
     doubted = np.union1d(uncertain, np.flatnonzero(surface.dimension == 0))
@@ -67,7 +73,8 @@ def strays(surface: Surface, uncertain: np.ndarray) -> np.ndarray:
     limit = np.where(np.isin(doubted, uncertain), limit, _APART_THOUGH_FLAT) ** power
     litter |= reaches.own > _ADRIFT**power * _densest_near(reaches)
     if litter.sum() > _LITTERED * tree.size:
-        litter |= small & (surface.dimension[doubted] == 0)
+        spared = spared[:0]
+        litter |= np.where(surface.dimension[doubted] == 0, small, (reaches.number < 0).all(1))
         litter, doubted, limit = doubted[litter], np.arange(tree.size), np.asarray(_APART_IN_LITTER**power)
         reaches = _reaches(tree, doubted)
     else:
@@ -75,7 +82,7 @@ def strays(surface: Surface, uncertain: np.ndarray) -> np.ndarray:
     usual = np.median(reaches.theirs, axis=1)
     apart = (reaches.own > limit * usual) | (reaches.nearest > _ALONE * limit * usual)
     beyond_noise = reaches.own**2 > (_NOISE_REACH + 2 * (sketch - dimension)) * surface.noise[doubted] ** 2
-    return np.union1d(litter, doubted[apart & beyond_noise])
+    return np.setdiff1d(np.union1d(litter, doubted[apart & beyond_noise]), spared, assume_unique=True)
 
 
 class _Reaches(NamedTuple):

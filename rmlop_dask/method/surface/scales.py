@@ -111,7 +111,7 @@ def is_revealed(coarse: Scales, fine: Scales, sketch: int) -> bool:
 
 def _surface_share(profiles: Profiles, readings: Readings, among_curves: bool) -> float:
     """The share of probes that see a surface. A curve's noise and turns look like one, but not sharp and close up."""
-    near = profiles.roundness[:, :2].max(1) > SHEET_ROUNDNESS
+    near = profiles.roundness[:, :2][:, -1] > SHEET_ROUNDNESS  # at the second width: the first is round by chance
     return float(np.mean(readings.sharp & (readings.noise > 0) & near if among_curves else readings.valid))
 
 

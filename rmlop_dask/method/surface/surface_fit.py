@@ -61,7 +61,7 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales) -> FittedSurface
     move(tree, state.first_shift, unit)
     tree = widen(tree, state, scales, patches, room, summed)
     own = summed.dimensions[summed.home]
-    doubted = np.flatnonzero(~state.certain)
+    certain = state.certain
     np.clip(state.spacing, least / unit, most / unit, out=state.spacing, where=own == dimension)
     del least, most
     spacing, variance = _steady(tree, state.spacing * np.float32(unit), own, dimension), state.variance.astype(float)
@@ -69,8 +69,8 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales) -> FittedSurface
     del state
     surface = Surface(tree, home_frames(summed, patch), spacing, variance * unit**2, own, noise)
     del summed
-    surface = take_back(surface)
-    lost = doubted[:0] if scales.given.keep_outliers else strays(surface, doubted)
+    surface, spared = take_back(surface, certain)
+    lost = spared[:0] if scales.given.keep_outliers else strays(surface, np.flatnonzero(~certain), spared)
     return FittedSurface(surface, source, lost)
 
 
