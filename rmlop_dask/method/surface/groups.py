@@ -44,7 +44,7 @@ def denoise_groups(rows: np.ndarray, groups: np.ndarray, sketch: int, scales: Sc
     source, lost = source[order].astype(order.dtype), lost[order]
     if scales.given.keep_outliers:
         return FittedSurface(surface, source, np.flatnonzero(lost))
-    apart = strays(surface, np.flatnonzero(lost | (surface.dimension == 0)))
+    apart = strays(surface, np.flatnonzero(lost | (surface.dimension == 0)), spared=source[:0])
     unknown = (groups[source[apart]] == UNKNOWN) & (surface.dimension[apart] == 0)
     return FittedSurface(surface, source, apart[lost[apart] | unknown])
 

@@ -18,6 +18,7 @@ _APART_THOUGH_FLAT = 3.0  # or so many, if a patch of its own was flat, as that 
 _ALONE = 0.68  # or even its nearest is this share of that limit away, which chance hardly ever brings about
 _ADRIFT, _HOPS = 5.5, 3  # or it is so many times sparser than foliage within so many neighbours of it
 _LITTERED, _APART_IN_LITTER = 0.005, 1.55  # or so many, where over this share of all rows are litter
+_HOVERING = 0.45  # a row of a crease is less far above its neighbours, as a share of its distance from them
 _IN_PLANE = 0.15  # a lone row that rises no more steeply from its nearest neighbour is in the manifold
 _FURTHEST = 100  # if it is within so many spacings, as a row of a part 1,000 times sparser is
 _NOISE_REACH = 14  # no stray is within the root of this, plus twice the directions across, times the noise
@@ -74,9 +75,10 @@ def strays(surface: Surface, uncertain: np.ndarray, spared: np.ndarray) -> np.nd
     litter |= reaches.own > _ADRIFT**power * _densest_near(reaches)
     if litter.sum() > _LITTERED * tree.size:
         spared = spared[:0]
-        litter |= np.where(surface.dimension[doubted] == 0, small, (reaches.number < 0).all(1))
+        litter |= small & (surface.dimension[doubted] == 0)
         litter, doubted, limit = doubted[litter], np.arange(tree.size), np.asarray(_APART_IN_LITTER**power)
         reaches = _reaches(tree, doubted)
+        litter = np.union1d(litter, _hovering(surface, reaches))
     else:
         litter = doubted[litter]
     usual = np.median(reaches.theirs, axis=1)
@@ -100,6 +102,15 @@ def _reaches(tree: Tree, rows: np.ndarray) -> _Reaches:
     beside = np.flatnonzero(np.bincount(index.ravel(), minlength=tree.size).astype(bool) & (number < 0))
     reach[beside] = _nearest_others(tree, beside)[1].mean(1)
     return _Reaches(distances.min(1), reach[rows], reach[index], number[index])
+
+
+def _hovering(surface: Surface, reaches: _Reaches) -> np.ndarray:
+    """The rows that the fit left well above their neighbours: litter that bent a patch. `reaches` is of all rows."""
+    points = points_at(surface.tree, np.arange(surface.tree.size))
+    offsets = points - sum(points[column] for column in reaches.number.T) / _NEIGHBORS
+    height2 = (offsets**2).sum(1) - (np.einsum("ikx,ix->ik", surface.frames, offsets) ** 2).sum(1)
+    least = np.maximum(_HOVERING * reaches.own, surface.noise * np.sqrt(offsets.shape[1]))
+    return np.flatnonzero((surface.dimension > 0) & (height2 > least**2))
 
 
 def _densest_near(reaches: _Reaches) -> np.ndarray:
