@@ -80,6 +80,8 @@ def lasting_scratch(
     journal, scratch = work.journal(), None
     try:
         scratch = ZarrScratch(work.scratch(place))
+        if runner.shares_memory:  # this process may hold as much as it would with no output
+            scratch.most_cached = SpillingScratch.most_cached
         if not resumed:
             output.check()
             prove_sight(runner, [work.run, scratch.root], inputs)

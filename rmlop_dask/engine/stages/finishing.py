@@ -13,11 +13,11 @@ from rmlop_dask.io.scratch.records import RecordKind, join, map_arrays, take
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import closest
 from rmlop_dask.method.geometry.sketch import Sketch
-from rmlop_dask.method.geometry.tree import points_at
 from rmlop_dask.method.holes.balls import HoleBall, hole_weights
 from rmlop_dask.method.holes.hole_rows import Surroundings, shore_weights, solve_hole_rows
 from rmlop_dask.method.placing.attributes import blend
-from rmlop_dask.method.placing.lift import lift, nearness_weights
+from rmlop_dask.method.placing.carrying import carry
+from rmlop_dask.method.placing.lift import lift
 from rmlop_dask.method.steps.renewal import OutputLengths, border_variance, settle
 
 from .fitting import CARRIED, SCATTER, SURFACE, load_surface
@@ -160,10 +160,7 @@ def _moved(scratch: Scratch, how: _Lifting, near: Neighborhood) -> Lifted:
         tau[loose] = hole_weights(points[loose], support[loose], near.balls)
         holes = np.concatenate([FILL.get(scratch, name).hole for name in near.fills])
         hole[loose] = holes[closest(seeds, points[loose])[0]]
-    attributes = {}
-    if kinds:
-        index, weights = nearness_weights(points_at(surface.tree, np.arange(surface.tree.size)), points, dimension + 2)
-        attributes = {name: blend(carried.attributes[name], kind, index, weights) for name, kind in kinds.items()}
+    attributes = carry(carried.attributes, kinds, surface.tree, points, dimension + 2) if kinds else {}
     return Lifted(
         points, rows, support, hole, tau, variance, np.where(support < 1, np.int8(dimension), own), attributes
     )

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rmlop_dask.errors import RmlopError, StoreError
 
 from .files import File
@@ -83,6 +85,14 @@ class Folder(File):
                 return Path(self.path, name).read_bytes()
             filesystem, path = self.filesystem()
             return bytes(filesystem.cat_file(f"{path}/{name}", start=0))
+        return None
+
+    def read_aligned(self, name: str) -> np.ndarray | None:
+        """The same as an array of bytes that may be changed. From a disk, they are not copied on the way."""
+        if not self.local:
+            return None if (content := self.read(name)) is None else np.frombuffer(content, np.uint8).copy()
+        with self.failing("read in"), suppress(FileNotFoundError, NotADirectoryError):
+            return np.fromfile(f"{self.path}/{name}", np.uint8)
         return None
 
     def write(self, name: str, content: Any) -> None:

@@ -89,10 +89,11 @@ class ZarrScratch(Scratch):
     def get(self, name: str) -> Record:
         record = _CACHE.get((self._attempt, name))
         if record is None:
-            content = self.root.read(_key(name))
+            content = self.root.read_aligned(_key(name))
             if content is None or not is_sealed(content):
-                raise DamageError(f"the scratch record {self.root / name} is {'damaged' if content else 'missing'}")
-            record = _unpack(np.frombuffer(content, np.uint8).copy())
+                fault = "missing" if content is None else "damaged"
+                raise DamageError(f"the scratch record {self.root / name} is {fault}")
+            record = _unpack(content)
             _CACHE.put((self._attempt, name), record, len(content), self.cache_bytes)
         return record
 
@@ -112,9 +113,9 @@ def checksum(content: bytes | np.ndarray) -> bytes:
     return int(google_crc32c.value(content)).to_bytes(4, "little")
 
 
-def is_sealed(content: bytes) -> bool:
+def is_sealed(content: bytes | np.ndarray) -> bool:
     """Whether some bytes end in their checksum."""
-    return len(content) > 4 and checksum(np.frombuffer(content, np.uint8)[:-4]) == content[-4:]
+    return len(content) > 4 and checksum(np.frombuffer(content, np.uint8)[:-4]) == bytes(content[-4:])
 
 
 def _key(name: str) -> str:

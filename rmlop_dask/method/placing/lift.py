@@ -78,8 +78,13 @@ def nearness_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positive weights on each place's nearest points, for values that must stay within their range."""
     index, distances = neighbors(points, places, min(count, len(points)))
+    return index, inverse_distance_weights(distances, power)
+
+
+def inverse_distance_weights(distances: np.ndarray, power: int = 2) -> np.ndarray:
+    """For each row of distances, weights that sum to 1."""
     weights = 1 / ((distances / (distances.max(1, keepdims=True) + 1e-300) + 1e-3) ** power)
-    return index, weights / weights.sum(1, keepdims=True)
+    return weights / weights.sum(1, keepdims=True)
 
 
 @kernel
