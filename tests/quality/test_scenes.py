@@ -162,3 +162,18 @@ def test_a_length_that_the_cloud_cannot_have_is_refused(name, value):
 def test_the_most_extreme_lengths_that_are_taken_stay_on_the_cloud(name, value):
     points = plane(900, NOISE)
     assert reach(points, repair(points, **{name: value}).points).max() < 0.3
+
+
+@pytest.mark.parametrize(("count", "noise"), [(3000, 0.002), (3000, 0.004), (1000, 0.01), (500, 0.02)])
+def test_a_circle_with_noise_as_wide_as_its_steps_is_a_curve(count, noise):
+    rng = np.random.default_rng(1)
+    turn = rng.uniform(0, 2 * np.pi, count)
+    result = smooth(np.column_stack([np.cos(turn), np.sin(turn), 0 * turn]) + rng.normal(0, noise, (count, 3)))
+    assert (result.dimension == 1).mean() > 0.99
+    assert rms(result.points[:, 2]) < 0.25 * noise
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_of_uniform_noise_are_dropped(seed):
+    points = np.pad(plane(800, seed=seed), ((0, 0), (0, 57))) + np.random.default_rng(9).uniform(-0.05, 0.05, (800, 60))
+    assert rms(denoise(points, 200).points[:, 2:]) < 0.003

@@ -25,7 +25,8 @@ _FADING_PARTS = 3  # one that fades keeps a further direction for each so many: 
 _IDLE_SIGMAS, _IDLE_MARGIN = 2, 4  # above the chi-squared of pure noise: more clear more columns, faint signal too
 _TESTED_ROWS, _SEARCHED_ROWS = 300, 2000  # whose remainder is compared with a neighbour's, and where that is sought
 _MOST_SHARED = 0.1  # of a remainder, with the neighbour's: more drops faint geometry, less keeps plain noise
-_SHAPELESS = 0.6  # of what shuffled axes give, at least: more takes noise for a shape, less a shape for noise
+# Noise has at least these shares of what shuffled axes give, in distance to a neighbour and in spread of length.
+_SHAPELESS = np.array([0.6, 0.45])  # uniform noise has 1 and 0.6
 
 Slabs = Callable[[], Iterator[np.ndarray]]
 """Goes through the centred rows of a sample, which as a whole would take twice its room or more."""

@@ -108,7 +108,8 @@ def _hovering(surface: Surface, reaches: _Reaches) -> np.ndarray:
     """The rows that the fit left well above their neighbours: litter that bent a patch. `reaches` is of all rows."""
     points = points_at(surface.tree, np.arange(surface.tree.size))
     offsets = points - sum(points[column] for column in reaches.number.T) / _NEIGHBORS
-    height2 = (offsets**2).sum(1) - (np.einsum("ikx,ix->ik", surface.frames, offsets) ** 2).sum(1)
+    frames = surface.frames[reaches.number[:, -1]]  # a neighbour's, since the row may have tilted its own
+    height2 = (offsets**2).sum(1) - (np.einsum("ikx,ix->ik", frames, offsets) ** 2).sum(1)
     least = np.maximum(_HOVERING * reaches.own, surface.noise * np.sqrt(offsets.shape[1]))
     return np.flatnonzero((surface.dimension > 0) & (height2 > least**2))
 
@@ -143,6 +144,8 @@ def _litter(surface: Surface, doubted: np.ndarray, reaches: _Reaches) -> tuple[n
     shore = np.exp(np.bincount(parts, shore) / np.maximum(touching, 1))
     usual = np.exp(np.bincount(parts, np.log(own + 1e-30)) / size)
     littered, small = (touching > _TOUCHING * size) & (usual > _LITTER * shore), size <= _NEIGHBORS
+    if surface.frames.shape[2] > 3:  # in many directions litter is nearer to the manifold than to itself
+        littered &= small
     held = np.flatnonzero(surface.dimension)
     held = points_at(surface.tree, held[:: 1 + len(held) // _ENCLOSED_SAMPLE])
     for part in np.flatnonzero(littered & ~small & (touching < _MOSTLY_TOUCHING * size)):

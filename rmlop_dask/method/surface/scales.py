@@ -22,8 +22,10 @@ from .noise import (
 PROBES = 128
 """Neighbourhoods that stand for the whole cloud. More would see smaller parts of it, and slow a small job."""
 
-_CLEAR_GAP = 3.7
+_WIDTHS = (6, 16, 32, 64, 128, 256, 512, 1024)  # rows in the neighbourhoods whose spectra are read
+_CLEAR_GAP = 3.7  # a variance so many times the next one is the manifold's last
 _SOME_SURFACE = 0.02  # in R³, a cloud has surfaces if this share of its probes are sharp ones, among whatever else
+_MANY_WIDER = 0.3  # in more columns, curves do not speak for the cloud if this share of its probes are none
 _DROWNED, _REVEALED = 0.1, 0.6  # the share of probes with a reading: under which fewer rows are tried, and then trusted
 
 
@@ -78,6 +80,9 @@ def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given) -> Sc
         return profiles, read_noise(profiles, centers, dimension)
 
     found, manifold = _dimension(around)
+    if sketch > 3 and found == 1 and (wider := _no_curves(around)).mean() > _MANY_WIDER:
+        higher, shown = _dimension(around[wider])
+        found = higher if shown else found
     dimension = given.dimension or found
     profiles, readings = probe(dimension)
     if sketch == 3 and dimension != 2 and not given.dimension:  # a scene is often mostly foliage, or mostly poles
@@ -138,8 +143,8 @@ def tails_off(around: np.ndarray) -> bool:
 def _dimension(around: np.ndarray) -> tuple[int, bool]:
     """The first clear gap in the local spectra, going from small neighbourhoods to large."""
     _, most, sketch = around.shape
-    counts = [count for count in (6, 16, 32, 64, 128, 256, 512, 1024) if count <= most] or [most]
-    spectra = np.array([_spectrum(around[:, :count]) for count in counts])
+    counts = [count for count in _WIDTHS if count <= most] or [most]
+    spectra = np.array([np.median(_spectra(around[:, :count]), axis=0) for count in counts])
     gaps = spectra[:, :-1] / np.maximum(spectra[:, 1:], 1e-9)
     # A few rows span few directions, and a direction with little variance is a bend or noise.
     gaps[(5 * np.arange(1, sketch) > np.array(counts)[:, None]) | (spectra[:, :-1] < 0.1)] = 0
@@ -170,9 +175,15 @@ def _dimension(around: np.ndarray) -> tuple[int, bool]:
     return int(np.clip((spectra[len(counts) // 2] > 0.3).sum(), 1, 6)), sketch <= 3
 
 
-def _spectrum(around: np.ndarray) -> np.ndarray:
-    """The median over the probes of each principal variance, as a share of the first."""
+def _no_curves(around: np.ndarray) -> np.ndarray:
+    """Whether each probe has a second direction at every width."""
+    seconds = [_spectra(around[:, :count])[:, 1] for count in _WIDTHS[: 1 + np.searchsorted(_WIDTHS, around.shape[1])]]
+    return np.min(seconds, axis=0) > 1 / _CLEAR_GAP
+
+
+def _spectra(around: np.ndarray) -> np.ndarray:
+    """Each probe's principal variances, as shares of its first."""
     sums = np.ones((1, around.shape[1])) @ around  # the offsets are from a row among them, so little cancels
     scatter = around.transpose(0, 2, 1) @ around - sums.transpose(0, 2, 1) * sums / around.shape[1]
     variances = np.linalg.eigvalsh(scatter)[:, ::-1]
-    return np.median(np.maximum(variances, 0) / np.maximum(variances[:, :1], 1e-300), axis=0)
+    return np.maximum(variances, 0) / np.maximum(variances[:, :1], 1e-300)
