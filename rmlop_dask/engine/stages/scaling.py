@@ -84,6 +84,6 @@ def _estimate(scratch: Scratch, probed: list[int], stride: int, given: Given) ->
     parts = [part for part in parts if part.around.shape[1] >= count]
     centers, around = np.concatenate([p.centers for p in parts]), np.concatenate([p.around[:, :count] for p in parts])
     del parts
-    scales = estimate_scales(centers, around, given)
+    scales = estimate_scales(centers, around, given, thinned=stride > 1)
     shown = scales.manifold and (stride == 1 or tails_off(around[::_TAIL_STRIDE]))
     return scales._replace(stride=stride, manifold=shown)

@@ -24,6 +24,7 @@ def denoise_groups(rows: np.ndarray, groups: np.ndarray, sketch: int, scales: Sc
     A row among those of other groups is no stray, however far it is from its own. One that is not `UNKNOWN` must be a
     stray of its own group too, since sparse things are real: a few returns from a hedge or a wire.
     """
+    scales = scales._replace(blurred=False)  # that was read from all groups together
     members, fits, usual = [], [], scales.noise
     for group in np.flatnonzero(np.bincount(groups))[::-1]:
         members.append(np.flatnonzero(groups == group))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rmlop_dask.method.geometry.tree import build
+from rmlop_dask.method.likelihood.blur import find_blur
+from rmlop_dask.method.likelihood.signs import is_exact_sample
 
 from .noise import (
     NOISE_RADII,
@@ -27,6 +29,10 @@ _CLEAR_GAP = 3.7  # a variance so many times the next one is the manifold's last
 _SOME_SURFACE = 0.02  # in R³, a cloud has surfaces if this share of its probes are sharp ones, among whatever else
 _MANY_WIDER = 0.3  # in more columns, curves do not speak for the cloud if this share of its probes are none
 _DROWNED, _REVEALED = 0.1, 0.6  # the share of probes with a reading: under which fewer rows are tried, and then trusted
+_IN_DOUBT, _PLAIN = 0.62, 0.4  # the share with a reading: under which patches are in doubt; from which its noise holds
+_EXACT = 1e-4  # of the smallest patch's radius: the noise of an exact sample
+_AGREEING = 1.2  # a plateau within this factor of the noise that tiles find is the more exact of the two
+_CHANCE_SHARP = 0.05, 0.02  # more sharp probes speak against a blur: with no plain noise, and where patches have one
 
 
 class Given(NamedTuple):
@@ -49,6 +55,7 @@ class Scales(NamedTuple):
     given: Given
     certified: float  # the share of the probes that read a noise,
     sharp: bool  # and whether any is so thin that no heavy noise can lie on the cloud
+    blurred: bool = False  # whether one noise lies on all of a surface in R³ that is too thin for patches
     stride: int = 1  # one row in so many is used
 
     @property
@@ -67,7 +74,7 @@ def ball_volume(dimension: int) -> float:
     return math.pi ** (dimension / 2) / math.gamma(dimension / 2 + 1)
 
 
-def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given) -> Scales:
+def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given, thinned: bool = False) -> Scales:
     """Estimate what is not given. `around` is (probes, neighbours, sketch): offsets from `centers`, nearest first."""
     probes, most, sketch = around.shape
     listed = build(around.reshape(-1, sketch), leaf=probes * most)[0]  # one leaf, which keeps the order
@@ -85,11 +92,19 @@ def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given) -> Sc
         found = higher if shown else found
     dimension = given.dimension or found
     profiles, readings = probe(dimension)
+    sheets = (profiles, readings) if sketch == 3 and dimension == 2 else None
     if sketch == 3 and dimension != 2 and not given.dimension:  # a scene is often mostly foliage, or mostly poles
         sheets = probe(2)
         if _surface_share(*sheets, among_curves=found == 1) >= _SOME_SURFACE:
             dimension, (profiles, readings) = 2, sheets
+    may_be_sheets = (dimension == 2 or found == 3) and not thinned  # thinned, solid crowns would pass for blurred ones
+    if sheets and may_be_sheets and (blurred := _blurred(around, *sheets, given)):
+        return blurred
     certified = float(readings.valid.mean())
+    in_doubt = sheets and dimension == 2 and certified < _IN_DOUBT and given.noise is None
+    if in_doubt and is_exact_sample(around):  # what looks thick is the two faces of a thin part
+        exact = given._replace(dimension=2, noise=_EXACT * float(np.median(profiles.radius[:, 0])))
+        return estimate_scales(centers, around, exact)
     usual = _thinnest(profiles) if sketch > 3 or not certified else typical(readings)
     # One direction across the manifold cannot tell noise from shape but by a plateau. Many directions can.
     noise = float(usual.noise) * (sketch > 3 or certified > 0) if given.noise is None else given.noise
@@ -105,13 +120,29 @@ def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given) -> Sc
 def is_drowned(scales: Scales, sketch: int) -> bool:
     """Whether the rows may be so dense that a neighbourhood sees only their noise, and fewer would show more."""
     hidden = scales.certified < _DROWNED and not scales.sharp and (sketch <= 3 or scales.radius < 5 * scales.noise)
-    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and hidden)
+    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and hidden and not scales.blurred)
 
 
 def is_revealed(coarse: Scales, fine: Scales, sketch: int) -> bool:
     """Whether the `coarse` scales, of fewer rows, show a manifold that noise hid from the `fine` ones."""
     shown = coarse.manifold and (sketch > 3 or coarse.certified >= _REVEALED)
     return shown and coarse.dimension <= min(fine.dimension, sketch - 1)
+
+
+def _blurred(around: np.ndarray, profiles: Profiles, readings: Readings, given: Given) -> Scales | None:
+    """The scales of a surface in R³ that noise blurs everywhere, if patches are in doubt on much of it."""
+    certified = float(readings.valid.mean())
+    if certified >= _IN_DOUBT or readings.sharp.mean() > _CHANCE_SHARP[certified >= _PLAIN] or given.radius:
+        return None
+    radius = float(np.median(profiles.radius[:, 0]))
+    plateau = float(typical(readings).noise) if certified else math.inf
+    known = plateau if given.noise is None and certified >= _PLAIN else given.noise
+    guess = float(np.median(profiles.misfit[:, 0])) if known is None else known
+    if (noise := find_blur(around, guess, known is not None)) is None:
+        return None
+    noise = plateau if known is None and max(plateau / noise, noise / plateau) < _AGREEING else noise
+    least = NOISE_RADII * noise
+    return Scales(2, noise, max(radius, least), least, True, given, certified, False, blurred=True)
 
 
 def _surface_share(profiles: Profiles, readings: Readings, among_curves: bool) -> float:

@@ -16,9 +16,10 @@ from .first_fit import CERTAIN, MISFIT2, NOISE_SLACK, RADIUS, SAY, TRUST, VARIAN
 from .footprints import Workspace
 from .noise import LocalScales, fewest_neighbors, local_scales, same_everywhere
 from .outliers import strays, take_back
-from .patch_sums import MOST_NEIGHBORS, NO_PATCH, PatchSums, core_share, empty_sums, home_frames
+from .patch_sums import COVERED, MOST_NEIGHBORS, NO_PATCH, PatchSums, core_share, empty_sums, home_frames
 from .scales import Scales, ball_volume
 from .surface import Surface
+from .tiled import adopt_tiles, move_onto_tiles, noise_left
 from .widening import NEVER, RowState, move, widen
 
 _LEAST_TRUST = 0.05  # a row whose weights in all first patches sum to less is on none of them
@@ -48,16 +49,20 @@ def denoise_rows(rows: np.ndarray, sketch: int, scales: Scales) -> FittedSurface
     tree, source = build(rows, sketch)
     del rows
     usual = LocalScales(*np.array([scales.noise, unit, scales.least_radius]))
-    is_local = scales.manifold and dimension < sketch and not scales.given.noise
+    is_local = scales.manifold and dimension < sketch and not scales.given.noise and not scales.blurred
     local = local_scales(tree, dimension, usual) if is_local else same_everywhere(usual, tree.size)
     summed, noise = empty_sums(tree.size, patch), local.noise
+    tree, tiled = move_onto_tiles(tree, scales)
+    if tiled:
+        summed.sums[tiled.rows, COVERED], noise[tiled.rows] = 1, noise_left(scales)
     patches, certain = _cover(tree, local, scales, room, summed)
     apart = _far_sparser(tree, summed, local, scales)
     summed.home[apart] = NO_PATCH
     state = _first_state(summed, noise / np.float32(unit), certain)
     state.dimension[apart] = NEVER
+    patches = adopt_tiles(tiled, scales, patches, summed, state) if tiled else patches
     least, most = _spacing_limits(state.radius * np.float32(unit), local, scales)
-    del local
+    del local, tiled
     move(tree, state.first_shift, unit)
     tree = widen(tree, state, scales, patches, room, summed)
     own = summed.dimensions[summed.home]

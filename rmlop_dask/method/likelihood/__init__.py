@@ -1,0 +1,1 @@
+"""The surface and the noise that most likely made the rows."""
