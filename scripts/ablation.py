@@ -54,7 +54,7 @@ def trials(noise: float) -> Iterator[Row]:
             "error": float(np.sqrt(np.mean(heights**2)) / spacing),
             "gap": float(np.quantile(tree.query(truth)[0], 0.99) / spacing),
             "uneven": float(nearest.std() / nearest.mean()),
-            "steps": len(steps) - 1,
+            "steps": len(steps[1:]),
         }
 
 
