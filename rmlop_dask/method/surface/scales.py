@@ -31,6 +31,7 @@ _MANY_WIDER = 0.3  # in more columns, curves do not speak for the cloud if this 
 _DROWNED, _REVEALED = 0.1, 0.6  # the share of probes with a reading: under which fewer rows are tried, and then trusted
 _IN_DOUBT, _PLAIN = 0.62, 0.4  # the share with a reading: under which patches are in doubt; from which its noise holds
 _EXACT = 1e-4  # of the smallest patch's radius: the noise of an exact sample
+_BALL = 0.35  # misfit over radius from which a probe lies wholly within the noise
 _AGREEING = 1.2  # a plateau within this factor of the noise that tiles find is the more exact of the two
 _CHANCE_SHARP = 0.05, 0.02  # more sharp probes speak against a blur: with no plain noise, and where patches have one
 
@@ -137,12 +138,18 @@ def _blurred(around: np.ndarray, profiles: Profiles, readings: Readings, given: 
     radius = float(np.median(profiles.radius[:, 0]))
     plateau = float(typical(readings).noise) if certified else math.inf
     known = plateau if given.noise is None and certified >= _PLAIN else given.noise
-    guess = float(np.median(profiles.misfit[:, 0])) if known is None else known
+    guess = _first_guess(profiles) if known is None else known
     if (noise := find_blur(around, guess, known is not None)) is None:
         return None
     noise = plateau if known is None and max(plateau / noise, noise / plateau) < _AGREEING else noise
     least = NOISE_RADII * noise
     return Scales(2, noise, max(radius, least), least, True, given, certified, False, blurred=True)
+
+
+def _first_guess(profiles: Profiles) -> float:
+    """The smallest patches' misfit or, if wider ones too see only a ball, theirs: far too low a start is a trap."""
+    misfit, radius = (np.median(values[:, :3], axis=0) for values in profiles[1:3])
+    return float(misfit[-1] if misfit[-1] > _BALL * radius[-1] else misfit[0])
 
 
 def _surface_share(profiles: Profiles, readings: Readings, among_curves: bool) -> float:
