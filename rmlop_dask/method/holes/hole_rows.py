@@ -19,7 +19,6 @@ from .splines import predict
 _MOST_SHORE = 128
 _MOST_READ = 4000  # about so many neighbours measure how rough a shore is
 _SMOOTH = 2.85  # a ring that supports splines of this power is smooth: E3 carries its curvature and creases across
-_ROUGH = 2.2  # a steep bend is a crease, and left to E3, unless even the ring's level parts support no more than this
 _FEWEST_TESTED = 26  # new points in a hole: every stiffness gives a smaller one much the same shape
 
 
@@ -64,9 +63,7 @@ def _as_tested(
     if walled and is_rugged(ring, spacing):
         ring, walled = ring_of(known, new, axes, spacing, False) or ring, False
     if void is None and bends_steeply(ring, axes, spacing):
-        faces = ring_of(known, new, axes, spacing, True)
-        if faces is None or predict(faces, places[:1], coarse=True).power > _ROUGH:
-            return None
+        return None
     smooth = is_smooth(ring)
     if known.shape[1] == 3 and (water := water_level(ring, spacing, smooth)):
         rows, variance = np.c_[new[:, :2], np.full(len(new), water[0])], np.full(len(new), water[1] ** 2)
