@@ -21,7 +21,7 @@ _UNMOVED = {
 }
 _DONE = {"denoise": "denoised", "smooth": "smoothed", "fill": "filled"}
 _WARNINGS = {
-    "no manifold": "the data show no manifold: they are smoothed, and no holes sought",
+    "no manifold": "the data show no manifold: they are not moved, and no holes are sought",
     "not even": "no even sample of this size fits the data: the output follows their density, and fills no holes",
 }
 _MOST_HOLES, _MOST_NAMES, _MOST_COORDINATES = 30, 12, 4  # shown, so that a summary fits a screen; --json has all

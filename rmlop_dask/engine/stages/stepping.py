@@ -35,8 +35,9 @@ from .sampling import DISKS, THINNED, ScatterPoints
 from .starting import Start
 
 # Fields are renewed after this much movement, in spacings, or so many steps. Above three dimensions a field is read
-# from far more points, and so both costs more and lasts longer. One that was made after the annealing does not age:
-# on rough ground each renewal gives the points other planes, and they would never rest.
+# from far more points, and so both costs more and lasts longer. On a surface, one made after the annealing does not
+# age: on rough ground each renewal gives the points other planes, and they would never rest. A solid is mostly border,
+# and needs its walls fresh.
 _STALE_MOVE, _STALE_STEPS = 0.5, 12
 _DRIFT = 2.0  # how far beyond its first box a chunk's points are looked for, in spacings
 _HALO_REACHES = 1.5  # a halo's least width, in reaches of the repulsion: wider lasts through more movement, at a cost
@@ -170,7 +171,8 @@ def descend(runner: Runner, scratch: Scratch, points: Points, descent: Descent) 
     history: list[Step] = []
     length, moved, renewal = 0.0, math.inf, 0
     for number in range(settings.max_steps + 1):
-        aged = renewal <= ANNEALING_STEPS and number - renewal >= _STALE_STEPS * max(points.dimension / 3, 1)
+        ages = renewal <= ANNEALING_STEPS or points.dimension > 2
+        aged = ages and number - renewal >= _STALE_STEPS * max(points.dimension / 3, 1)
         due = moved > _STALE_MOVE or aged
         stale, renewal = renewal, number if due else renewal
         pressed = lengths._replace(reach=lengths.reach * pressure(number, points.dimension))
