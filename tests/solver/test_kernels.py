@@ -1,11 +1,13 @@
 """The hand-made vector loops and hashes, against plain arithmetic."""
 
+import importlib
 import struct
 
 import numba
 import numpy as np
 import pytest
 
+from rmlop_dask.method.compiled.jit import source_digest
 from rmlop_dask.method.compiled.simd import add_mix, dots
 from rmlop_dask.method.geometry.identity import INVALID, row_keys
 from rmlop_dask.method.geometry.tree import build, points_at, prune, query, search_buffer
@@ -56,3 +58,15 @@ def test_a_pruned_tree_searches_its_axes_and_carries_the_rest(dimension):
     found = query(tree, places, 1, np.inf, search_buffer(1))[0][:, 0]
     nearest = np.linalg.norm(rows[:, :dimension] - places[:, None], axis=2).argmin(1)
     assert np.array_equal(np.hstack([points_at(tree, found), tree.rest[:, found].T]), rows[nearest])
+
+
+def test_an_edit_to_a_helper_renames_the_compiled_code_of_its_users(tmp_path, monkeypatch):
+    (folder := tmp_path / "edited").mkdir()
+    (folder / "user.py").write_text("from .helper import FACTOR\n")
+    (folder / "helper.py").write_text("FACTOR = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("edited.user")
+    before = source_digest("edited.user")
+    (folder / "helper.py").write_text("FACTOR = 2\n")
+    source_digest.cache_clear()
+    assert source_digest("edited.user") != before
