@@ -108,4 +108,4 @@ def test_smooth_returns_them_and_flagged_las_rows_byte_for_byte(tmp_path, monkey
         same = again.points.array[name] == las.points.array[name]
         assert same[passed if name in "XYZ" else ~again["outlier"].astype(bool)].all()
     assert np.mean(again.Z[~passed] != las.Z[~passed]) > 0.5
-    assert (again.classification[5], again.Z[5]) == (7, las.Z[5])
+    assert (again.classification[5], again.Z[5]) == (18, las.Z[5])  # high noise

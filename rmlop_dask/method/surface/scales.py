@@ -121,7 +121,7 @@ def estimate_scales(centers: np.ndarray, around: np.ndarray, given: Given, thinn
 def is_drowned(scales: Scales, sketch: int) -> bool:
     """Whether the rows may be so dense that a neighbourhood sees only their noise, and fewer would show more."""
     hidden = scales.certified < _DROWNED and not scales.sharp and (sketch <= 3 or scales.radius < 5 * scales.noise)
-    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and hidden and not scales.blurred)
+    return not scales.manifold or scales.dimension == sketch or (scales.adaptive and hidden)
 
 
 def is_revealed(coarse: Scales, fine: Scales, sketch: int) -> bool:
