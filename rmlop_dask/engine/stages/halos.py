@@ -8,7 +8,7 @@ import numpy as np
 from rmlop_dask.io.scratch.records import Typed, join, map_arrays, take
 from rmlop_dask.io.scratch.scratch import Scratch
 from rmlop_dask.method.geometry.neighbors import Search, neighbors
-from rmlop_dask.method.geometry.partition import Cells, box_distances, cells_near, scouts
+from rmlop_dask.method.geometry.partition import Cells, box_distances, cells_near, scouts, with_outposts
 
 from .shuffle import CELLS, ROWS, Rows
 
@@ -65,8 +65,11 @@ def rows_with_halo(
     scratch: Scratch, chunk: int, others: Sequence[tuple[int, float]], count: int, search: Search, stride: int = 1
 ) -> tuple[Rows, int]:
     """One in `stride` of the chunk's rows of P, followed by its halo, and how many are its own."""
-    own = map_arrays(lambda values: np.ascontiguousarray(values[::stride]), ROWS.get(scratch, chunk))
-    halo = halo_cells(scratch, CELLS.get(scratch, chunk), others, count, search)
+    own, cells = ROWS.get(scratch, chunk), CELLS.get(scratch, chunk)
+    if others:
+        cells = with_outposts(cells, own.rows[:, : cells.landmarks.shape[1]])
+    own = map_arrays(lambda values: np.ascontiguousarray(values[::stride]), own)
+    halo = halo_cells(scratch, cells, others, count, search)
     parts = [take(ROWS.get(scratch, other), rows[rows % stride == 0]) for other, rows in halo.items()]
     return join([own, *parts]), len(own.rows)
 

@@ -17,9 +17,7 @@ _NEAR = 12  # neighbours that measure a sampled row's volume: more are steadier,
 _LINKS = 4  # the nearest of those, by which the pairs that a cut parts are counted
 _SLANT_RIDGE = 0.01  # keeps a slanted cut off directions in which neither neighbours nor the cloud vary
 _SLANT_GAIN = 0.85  # a slanted cut must part under this share of the pairs, since it makes boxes overlap
-_ROUNDING_UP = (
-    0.15  # added to a rough dimension before it is rounded down: more believes noise, less misses a dimension
-)
+_ROUNDING_UP = 0.15  # added to a rough dimension before it is rounded down: more believes noise, less misses one
 _CELL_SIDES = 3  # the longest sides of a cell's box, which give its radius: the others hold mostly noise
 # A halo on a surface holds the rows of the widest patch or those under a few output points, whichever are more, and a
 # margin. Each further dimension multiplies them, up to a limit. Wider halos hide the seams better, and cost time.
@@ -29,6 +27,7 @@ _MARGIN_ROWS, _HALO_DIMENSIONS = 200, 5
 _MOST_EACH = 100  # cells sought for each own cell, beyond which only some cells search: fewer is faster, and rougher
 _TOUCH_CANDIDATES = 3  # the nearest own cells that a foreign one is tested against
 _TOUCH_SHARE = 0.3  # of the smaller radius. Radii go to corners, so their whole sum would reach past the next cell
+_STRETCHED = 2.0  # a cell with so many times the usual radius may span a gap: less finds more such, and widens halos
 _HEAVIEST = 20  # or else a few outliers, which stand for much empty space, would take half of the chunks
 
 
@@ -140,6 +139,19 @@ def cells_of(tree: Tree) -> Cells:
     landmarks = np.ascontiguousarray((np.add.reduceat(tree.axes, starts, axis=1) / sizes).T)
     sides = np.sort((tree.high - tree.low).T[leaves], axis=1)[:, -_CELL_SIDES:]
     return Cells(landmarks, np.linalg.norm(sides, axis=1) / 2, sizes)
+
+
+def with_outposts(cells: Cells, points: np.ndarray) -> Cells:
+    """The cells of some `points`, and after them an empty one at the furthest point of each that is stretched.
+
+    A cut can leave a chunk a few rows of another sheet. They share a cell with others, far from its landmark.
+    """
+    stretched = np.flatnonzero(cells.radii > _STRETCHED * np.median(cells.radii))
+    starts, last = (np.cumsum(cells.sizes) - cells.sizes)[stretched], cells.sizes[stretched] - 1
+    rows = starts[:, None] + np.minimum(np.arange(last.max(initial=0) + 1), last[:, None])
+    furthest = ((points[rows] - cells.landmarks[stretched, None]) ** 2).sum(2).argmax(1)
+    outposts, none = points[rows[np.arange(len(rows)), furthest]], np.zeros_like(stretched)
+    return Cells(np.vstack([cells.landmarks, outposts]), np.append(cells.radii, none), np.append(cells.sizes, none))
 
 
 def cell_count(rows: float) -> int:

@@ -8,9 +8,8 @@ from rmlop_dask.method.compiled.jit import kernel
 # off. More turns deep bowls outward, and less turns a scan with a few openings upward.
 _CLOSED = 0.15
 _BULGE = 0.05  # how much an open surface's bulge counts beside its slope: it decides only upright ones, such as pipes
-_AGREEING = (
-    0.1  # the input's normals count if one side leads by this share of them, and so not if their signs are random
-)
+# The input's normals count if one side leads by this share of them, and so not if their signs are random.
+_AGREEING = 0.1
 
 # The columns of `surface_sums`.
 _AREA, _VOLUME, _SQUARES, _GIVEN, _GIVEN_AREA, _SOLID_ANGLE = range(6)

@@ -15,9 +15,8 @@ _BENT_SIZES, _MOST_BEND = (
     3,
 )  # levels of quadrics join them where the rows have up to this many dimensions
 _TANGENT = 0.25  # among a third of the first, a direction with this share of the widest one's variance is a dimension
-_WIDE = (
-    256  # columns, above which groups of more rows than that, and quadrics, would take most of the time, and add little
-)
+# Columns, above which groups of more rows than that, and quadrics, would take most of the time, and add little.
+_WIDE = 256
 _PROBE = 75.0  # over the root of the number of entries: the noise added to see how closely a level follows noise
 _HARMLESS_PROBE, _LOUDEST_PROBE = 0.11, 0.5  # the first adds 0.6% to the noise
 _SMALL = 1 << 18  # fewer entries need a louder probe, and their levels are made again without it
