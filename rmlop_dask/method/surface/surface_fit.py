@@ -27,7 +27,7 @@ _WIDENED = 1.4  # told the dimension, a patch so many times wider than the densi
 _WIDE = 1.5  # a row in patches of so many times the local radius may be far sparser than the sheets round it,
 _FAR_SPARSER = 2.5  # and is, at so many times their spacing
 _PITCH_ROWS = 4  # neighbours that give a row's own spacing: few, so that on a scan line it is that along the line
-_WIDEST = 1.6  # no sheet's spacing is over so many times the local one, or a few rows would back webs between wires
+_WIDEST = 1.4  # no sheet's spacing is over so many times the local one, or a few rows would back webs between wires
 _STEADY_ROWS = 48  # a curve's patches hold few rows, so its spacing is averaged over so many
 _SCATTER_ROWS = 9  # so many neighbours give the spacing of a row on no manifold
 
