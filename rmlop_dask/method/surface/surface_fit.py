@@ -27,7 +27,8 @@ _WIDENED = 1.4  # told the dimension, a patch so many times wider than the densi
 _WIDE = 1.5  # a row in patches of so many times the local radius may be far sparser than the sheets round it,
 _FAR_SPARSER = 2.5  # and is, at so many times their spacing
 _PITCH_ROWS = 4  # neighbours that give a row's own spacing: few, so that on a scan line it is that along the line
-_WIDEST = 1.4  # no sheet's spacing is over so many times the local one, or a few rows would back webs between wires
+_WIDEST = 1.6  # no sheet's spacing is over so many times the local one, or a few rows would back webs between wires
+_FAR_OUT, _WIDEST_FAR_OUT = 2.0, 1.4  # less where patches are so many times the usual size, as between far scan rings
 _STEADY_ROWS = 48  # a curve's patches hold few rows, so its spacing is averaged over so many
 _SCATTER_ROWS = 9  # so many neighbours give the spacing of a row on no manifold
 
@@ -106,7 +107,8 @@ def _spacing_limits(radius: np.ndarray, local: LocalScales, scales: Scales) -> t
     cell = np.float32(_row_spacing(scales.dimension))
     if scales.given.dimension:
         return radius * (radius > _WIDENED * local.least_radius) * (cell / _WIDENED), np.full_like(radius, np.inf)
-    return np.zeros_like(radius), local.radius * (cell * _WIDEST if scales.dimension > 1 else np.inf)
+    widest = np.where(local.radius > _FAR_OUT * scales.radius, np.float32(_WIDEST_FAR_OUT), np.float32(_WIDEST))
+    return np.zeros_like(radius), local.radius * (cell * widest if scales.dimension > 1 else np.inf)
 
 
 def _far_sparser(tree: Tree, summed: PatchSums, local: LocalScales, scales: Scales) -> np.ndarray:
