@@ -27,7 +27,7 @@ _MARGIN_ROWS, _HALO_DIMENSIONS = 200, 5
 _MOST_EACH = 100  # cells sought for each own cell, beyond which only some cells search: fewer is faster, and rougher
 _TOUCH_CANDIDATES = 3  # the nearest own cells that a foreign one is tested against
 _TOUCH_SHARE = 0.3  # of the smaller radius. Radii go to corners, so their whole sum would reach past the next cell
-_STRETCHED = 2.0  # a cell with so many times the usual radius may span a gap: less finds more such, and widens halos
+_STRETCHED = 1.7  # a cell with so many times the usual radius may span a gap: less finds more such, and widens halos
 _HEAVIEST = 20  # or else a few outliers, which stand for much empty space, would take half of the chunks
 
 
